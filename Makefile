@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test check test-harnesses test-recordings test-local-model test-proxy test-cluster test-published bench
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	@$(BIN)/python examples/demo.py
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto
+
+check: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Each of these runs one folder of tests/live, whose fixtures say what they need.
+test-harnesses test-recordings test-local-model test-proxy test-cluster test-published: $(READY)
+	$(BIN)/pytest -q tests/live/$(subst -,_,$(@:test-%=%))
+
+bench: $(READY)
+	$(BIN)/python -m bench $(ARGS)

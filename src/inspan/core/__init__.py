@@ -1,0 +1,3 @@
+"""The plugin graph and the agent loop."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""An agent as a harness."""
+
+__all__: list[str] = []

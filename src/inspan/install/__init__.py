@@ -1,0 +1,1 @@
+"""Bring a project in step with its project file."""

@@ -1,0 +1,1 @@
+"""Prove on the real harnesses that a plugin works."""

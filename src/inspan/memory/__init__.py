@@ -1,0 +1,3 @@
+"""Keep requests within a budget."""
+
+__all__: list[str] = []

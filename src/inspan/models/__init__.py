@@ -1,0 +1,3 @@
+"""The models plugin."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Read any plugin layout into one typed Package."""

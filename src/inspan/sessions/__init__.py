@@ -1,0 +1,3 @@
+"""Session stores."""
+
+__all__: list[str] = []
