@@ -1,0 +1,64 @@
+"""The things that a plan can ask for. `install` makes them and keeps a receipt for each.
+
+A `path` is POSIX and relative to the target's root. Only in user scope may it be absolute, for a harness
+whose folder the environment has moved. Several plugins may ask for the very same artifact.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from inspan.packages.tree import File
+
+
+class _Artifact(Struct, frozen=True, kw_only=True):
+    path: str
+    component: str = ""
+    """`kind:name`. When something of the user's is in the way of one artifact, its whole component is skipped."""
+
+
+class Folder(_Artifact, frozen=True):
+    """A folder that is wholly ours, such as a skill."""
+
+    files: Mapping[str, File]
+
+
+class Generated(_Artifact, frozen=True):
+    """A file that is wholly ours."""
+
+    file: File
+
+
+class Link(_Artifact, frozen=True):
+    """A relative symbolic link."""
+
+    target: str
+
+
+class Key(_Artifact, frozen=True):
+    """One value in a shared JSON, JSONC or TOML file."""
+
+    key: tuple[str, ...]
+    value: Any
+    local: bool = False
+    """It works only where `install` has run: keep the file out of Git if we made it, and warn if it is tracked."""
+
+
+class Item(_Artifact, frozen=True):
+    """One member of a list in a shared JSON or JSONC file; appended last, and never moved."""
+
+    key: tuple[str, ...]
+    value: Any
+    local: bool = False
+
+
+class Region(_Artifact, frozen=True):
+    """One delimited stretch of a shared Markdown file, or of Git's exclude file."""
+
+    name: str
+    text: str
+
+
+Entry = Key | Item | Region
+Artifact = Folder | Generated | Link | Entry
