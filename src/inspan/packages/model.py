@@ -1,0 +1,199 @@
+"""What a plugin holds, whichever layout it came in. Every `file` is a key of the package's `tree.files`."""
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from inspan.packages.tree import File, Tree
+
+Kind = Literal["skill", "agent", "mcp", "hook", "instructions"]
+Event = Literal["PreToolUse", "PostToolUse", "Stop"]
+Effect = Literal["observe", "allow", "ask", "deny", "transform"]
+Dialect = Literal["claude", "copilot", "cursor", "antigravity"]
+
+
+class Component(Struct, frozen=True, kw_only=True):
+    kind: ClassVar[Kind]
+    name: str
+    """A slug. `names.qualified` of it is unique among the package's components of this kind."""
+    file: str
+    line: int = 1
+
+
+class Document(Component, frozen=True, kw_only=True):
+    """A Markdown file with frontmatter."""
+
+    description: str
+    """Never empty: without one in the frontmatter, it is the body's first line."""
+    body: str
+    """What follows the frontmatter, with LF line ends."""
+    frontmatter: dict[str, Any] = {}
+    """As written, vendors' fields included. It holds only JSON values."""
+    aliases: tuple[str, ...] = ()
+    """What texts may call it after `plugin:`: its name as written, and its file's or folder's."""
+
+
+class Skill(Document, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "skill"
+    folder: str | None
+    """The prefix of its files in the tree, such as `skills/review/` or ``. None for a vendor's command."""
+    model_invocable: bool = True
+    user_invocable: bool = True
+    allowed_tools: tuple[str, ...] = ()
+
+    @property
+    def is_command(self) -> bool:
+        return self.folder is None
+
+
+class Agent(Document, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "agent"
+    tools: tuple[str, ...] | None = None
+    """The only tools that it may use, in its vendor's spelling. None is no limit, and () is no tools."""
+    disallowed_tools: tuple[str, ...] = ()
+    model: str | None = None
+
+
+class Server(Component, frozen=True, kw_only=True):
+    """An MCP server. Its own folders are always spelled `${PLUGIN_ROOT}` and `${PLUGIN_DATA}`."""
+
+    kind: ClassVar[Kind] = "mcp"
+    transport: Literal["stdio", "streamable-http", "sse"]
+    command: str = ""
+    """One token. A bundled program is `${PLUGIN_ROOT}/...`."""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    """None, only in a vendor's layout, is wherever the harness runs."""
+    url: str = ""
+    headers: dict[str, str] = {}
+    expands_env: bool = False
+    """Whether `${VAR}` and `${VAR:-default}` refer to the environment. Under Agent Plugins they are text."""
+    aliases: tuple[str, ...] = ()
+    """Its name as written."""
+
+
+class Handler(Struct, frozen=True):
+    command: str
+    """A shell line."""
+    timeout: float | None = None
+    """In seconds."""
+
+
+class Hook(Component, frozen=True, kw_only=True):
+    """One group of a portable `hooks.json`."""
+
+    kind: ClassVar[Kind] = "hook"
+    event: Event
+    matcher: tuple[str, ...] = ()
+    """Portable tool aliases and `native:<tool>`. Empty matches every tool."""
+    effect: Effect = "observe"
+    handlers: tuple[Handler, ...]
+
+
+class VendorHook(Component, frozen=True, kw_only=True):
+    """One group in a vendor's dialect, with its event, matcher and handlers as written."""
+
+    kind: ClassVar[Kind] = "hook"
+    dialect: Dialect
+    event: str
+    matcher: str | None = None
+    handlers: tuple[dict[str, Any], ...]
+
+
+class Instructions(Component, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "instructions"
+    text: str
+
+
+class Note(Struct, frozen=True, kw_only=True):
+    """Something that is not delivered, or was read with a warning."""
+
+    kind: str
+    """A component's kind, or `manifest`, `file`, `lsp`, `app`, `rules` and the like."""
+    name: str
+    file: str
+    line: int = 1
+    reason: str
+    skipped: bool = False
+    """It is not delivered."""
+    error: bool = False
+    """Strict conformance fails on it."""
+    quiet: bool = False
+    """Only its author need hear of it: nothing is lost."""
+
+
+class Package(Struct, frozen=True, kw_only=True):
+    name: str
+    tree: Tree
+    description: str = ""
+    version: str | None = None
+    manifest: str | None = None
+    """The file that was read as the manifest."""
+    standard: bool = False
+    """It declares the Agent Plugins schema."""
+    skills: tuple[Skill, ...] = ()
+    agents: tuple[Agent, ...] = ()
+    servers: tuple[Server, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    vendor_hooks: tuple[VendorHook, ...] = ()
+    instructions: Instructions | None = None
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        instructions = (self.instructions,) if self.instructions else ()
+        return (*self.skills, *self.agents, *self.servers, *self.hooks, *self.vendor_hooks, *instructions)
+
+    def files_of(self, skill: Skill) -> dict[str, File]:
+        """A skill's files, `SKILL.md` among them, by their path in its folder. A command has none."""
+        if (folder := skill.folder) is None:
+            return {}
+        return {
+            path[len(folder) :]: file for path, file in self.tree.files.items() if path.startswith(folder)
+        }
+
+
+class Privilege(Struct, frozen=True):
+    """Something that a person approves before it is delivered."""
+
+    kind: Kind
+    name: str
+    action: str
+    """Such as `runs`, `may use without asking` or `is sent`."""
+    detail: str
+    """The plugin's own text: escape it for the terminal."""
+
+
+class Remote(Struct, frozen=True):
+    """A plugin in another Git repository."""
+
+    url: str
+    path: str = ""
+    """Its folder in that repository: relative, POSIX and with no `..`. Empty for the root."""
+    ref: str | None = None
+    sha: str | None = None
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """One plugin that a marketplace lists."""
+
+    name: str
+    description: str = ""
+    keywords: tuple[str, ...] = ()
+    source: str | Remote = ""
+    """A string is a folder of the marketplace, like `Remote.path`; `marketplace.folder_of` locates it."""
+    declared: dict[str, Any] = {}
+    """For `Tree.declared`."""
+    problem: str | None = None
+    """Why it cannot be used. `marketplace.find_entry` raises it."""
+
+
+class Marketplace(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str = ""
+    manifest: str | None = None
+    """The file that lists the entries. None for a bare repository."""
+    entries: dict[str, Entry] = {}
+    renames: dict[str, str] = {}
+    notes: tuple[Note, ...] = ()

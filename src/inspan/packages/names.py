@@ -1,0 +1,41 @@
+"""Names that are safe in a path, and the one form of a component's name that every harness keeps."""
+
+import re
+from zlib import crc32
+
+MAX_NAME = 64
+NAME_RULE = f"a name has up to {MAX_NAME} letters, digits, '.', '_' and '-', and starts and ends with a letter or digit"
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a plugin or a marketplace may be called this. Such names become parts of paths."""
+    return (
+        len(name) <= MAX_NAME
+        and re.fullmatch(r"(?!.*\.\.)[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.A) is not None
+    )
+
+
+def is_standard_name(name: str) -> bool:
+    """Whether Agent Plugins allows a plugin this name."""
+    return is_safe_name(name) and name == name.lower() and "_" not in name and "--" not in name
+
+
+def slug(text: str) -> str:
+    """Lowercase ASCII words joined by hyphens. Empty when the text has none."""
+    if not text.isascii():
+        from unicodedata import combining, normalize
+
+        text = "".join(char for char in normalize("NFKD", text) if not combining(char))
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+
+
+def suffix(text: str) -> str:
+    """A short, stable tag that tells equal names apart."""
+    return f"{crc32(text.encode(errors='replace')):08x}"[:6]
+
+
+def qualified(plugin: str, name: str) -> str:
+    """`<plugin>-<name>`, not doubled when the name already starts so, and shortened stably."""
+    prefix = slug(plugin)
+    full = name if f"{name}-".startswith(f"{prefix}-") else f"{prefix}-{name}"
+    return full if len(full) <= MAX_NAME else f"{full[: MAX_NAME - 7].rstrip('-')}-{suffix(full)}"
