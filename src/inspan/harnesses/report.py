@@ -1,0 +1,20 @@
+"""What each harness receives of a plugin, as `plugin inspect` prints it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Route = Literal["native", "adapted", "unsupported"]
+
+
+class Delivery(Struct, frozen=True):
+    route: Route
+    name: str
+    """What that harness calls it."""
+    notes: list[str] = []
+
+
+class Capability(Struct, frozen=True):
+    kind: str
+    name: str
+    delivery: dict[str, Delivery]

@@ -1,0 +1,169 @@
+"""Every fact about a project or a home that a plan depends on, and the survey that finds them."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from zlib import crc32
+
+from msgspec import Struct
+
+from inspan.errors import InspanError, nearest
+
+HARNESSES = ("claude", "codex", "opencode", "antigravity", "gemini", "copilot", "cursor", "inspan")
+NOT_RUN = ("antigravity", "cursor")
+"""Built from their documentation. Wherever support is shown, they are marked with `NOT_RUN_NOTE`."""
+NOT_RUN_NOTE = "documented, not run"
+SKILLS = ".agents/skills"
+
+# Per harness: its programs, its folder in a project, and its folder in the user's home.
+_PLACES = {
+    "claude": (("claude",), ".claude", ".claude"),
+    "codex": (("codex",), ".codex", ".codex"),
+    "opencode": (("opencode", "opencode2"), ".opencode", ".config/opencode"),
+    "antigravity": (("agy",), ".agents", ".gemini/config"),
+    "gemini": (("gemini",), ".gemini", ".gemini"),
+    "copilot": (("copilot",), ".github", ".copilot"),
+    "cursor": (("cursor-agent", "cursor"), ".cursor", ".cursor"),
+}
+# The variable that moves a harness's user folder, and that folder's place under the variable's value.
+_MOVED_BY = {
+    "claude": ("CLAUDE_CONFIG_DIR", ""),
+    "codex": ("CODEX_HOME", ""),
+    "opencode": ("XDG_CONFIG_HOME", "opencode"),
+    "gemini": ("GEMINI_CLI_HOME", ".gemini"),
+    "copilot": ("COPILOT_HOME", ""),
+}
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """Applying a plan changes none of these. Paths are POSIX, and spelled as an artifact's unless absolute."""
+
+    harnesses: tuple[str, ...]
+    """In the order of `HARNESSES`, and always with `inspan`."""
+    user: bool
+    root: str
+    """Absolute: the project, or in user scope the user's home."""
+    state: str
+    home: str
+    """Absolute: inspan's own."""
+    python: str
+    folders: dict[str, str]
+    """Each harness's own folder in this scope, whether or not it is selected."""
+    links: bool = True
+    windows: bool = False
+    ways_to_skills: dict[str, str] = {}
+    """For a harness that does not read `SKILLS`: the relative path there from its own skills folder."""
+    claude_md: bool = False
+    """Claude has a file of its own here, and so leaves `AGENTS.md` unread."""
+    codex_override: bool = False
+    """An `AGENTS.override.md` takes the place of `AGENTS.md`."""
+    opencode_jsonc: bool = False
+    gemini_context: str | None = None
+    """The one file that the user's `context.fileName` names, when that is not a list."""
+
+    def absolute(self, path: str) -> str:
+        return Path(self.root, path).as_posix()
+
+    def plugin_root(self, plugin: str) -> str:
+        return f"{self.state}/plugins/{plugin}"
+
+    def plugin_data(self, plugin: str) -> str:
+        """Absolute. It outlives updates, and two projects' plugins of one name do not share it."""
+        scope = "global" if self.user else f"{Path(self.root).name}-{crc32(os.fsencode(self.root)):08x}"
+        return f"{self.home}/data/{scope}/{plugin}"
+
+
+def survey(root: Path, harnesses: Sequence[str], *, user: bool, home: Path) -> Target:
+    for name in harnesses:
+        if name not in HARNESSES:
+            raise InspanError(f"there is no harness called {name!r}", hint=nearest(name, HARNESSES))
+    root, home = root.resolve(), home.resolve()
+    folders = {
+        name: _spell(user_folder(name, root), root) if user else folder
+        for name, (_, folder, _) in _PLACES.items()
+    }
+    shared = os.path.realpath(root / SKILLS)
+    # Either folder may be reached through a link, as in a home that is kept in a dotfiles repository.
+    ways = {
+        name: Path(os.path.relpath(shared, os.path.realpath(root / folders[name] / "skills"))).as_posix()
+        for name in ("claude", "antigravity")
+        if Path(root, folders[name]).drive == root.drive
+    }
+    override = root / (folders["codex"] if user else "") / "AGENTS.override.md"
+    return Target(
+        harnesses=tuple(name for name in HARNESSES if name in harnesses or name == "inspan"),
+        user=user,
+        root=root.as_posix(),
+        state=_spell(home / "global", root) if user else ".inspan",
+        home=home.as_posix(),
+        python=Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable))).as_posix(),
+        folders=folders,
+        links=os.name != "nt",
+        windows=os.name == "nt",
+        ways_to_skills=ways,
+        claude_md=not user and "claude" in harnesses and _hides_agents_md(root),
+        codex_override=override.is_file() and override.stat().st_size > 0,
+        opencode_jsonc=(root / (folders["opencode"] if user else "") / "opencode.jsonc").is_file(),
+        gemini_context=_gemini_context(root / folders["gemini"]) if "gemini" in harnesses else None,
+    )
+
+
+def detect() -> list[str]:
+    """The harnesses on this machine: those with a program on `PATH`, or with a folder in the user's home."""
+    from shutil import which
+
+    def has_folder(name: str) -> bool:
+        # Antigravity keeps its folder inside Gemini's, so there only Gemini's own settings count.
+        return (user_folder(name, Path.home()) / ("settings.json" if name == "gemini" else "")).exists()
+
+    return [
+        name for name, (programs, _, _) in _PLACES.items() if has_folder(name) or any(map(which, programs))
+    ]
+
+
+def user_folder(harness: str, user_home: Path) -> Path:
+    variable, inside = _MOVED_BY.get(harness, ("", ""))
+    if moved := os.environ.get(variable):
+        return Path(moved, inside).expanduser().resolve()
+    return user_home / _PLACES[harness][2]
+
+
+def read_settings(path: Path, *keys: str) -> object:
+    """A value in a harness's own JSON, JSONC or TOML file. None when it is absent or cannot be read."""
+    try:
+        text = path.read_text("utf-8-sig")
+        if path.suffix == ".toml":
+            from tomllib import loads
+        else:
+            import re
+            from json import loads  # type: ignore[assignment]
+
+            text = re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])', r"\1", text, flags=re.S)
+        value: object = loads(text)
+    except (OSError, ValueError):
+        return None
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _spell(path: Path, root: Path) -> str:
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _hides_agents_md(root: Path) -> bool:
+    users_own = user_folder("claude", Path.home()) / "CLAUDE.md"
+    candidates = (
+        folder / name
+        for folder in (root, *root.parents)
+        for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    )
+    found = {os.path.realpath(path) for path in candidates if path != users_own and os.path.lexists(path)}
+    # A CLAUDE.md that is a link to AGENTS.md, or the other way round, carries the region itself.
+    return bool(found) and os.path.realpath(root / "AGENTS.md") not in found
+
+
+def _gemini_context(folder: Path) -> str | None:
+    name = read_settings(folder / "settings.json", "context", "fileName")
+    return name if isinstance(name, str) else None
