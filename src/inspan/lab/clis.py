@@ -1,0 +1,155 @@
+"""How each harness's command line is pointed at a mock model for one headless turn."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+
+from inspan.testing.mock_server import MockCall
+
+Wiring = tuple[list[str], dict[str, str]]
+"""The arguments that precede the prompt, and the environment."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    label: str
+    harness: str
+    wire: Callable[[str, Path, Path], Wiring]
+    """Given the mock's origin, the scratch project and the scratch home."""
+    tools: Mapping[str, tuple[str, Mapping[str, str]]]
+    """Per portable alias: the native tool, and its arguments as templates."""
+    unattended: tuple[str, ...] = ()
+    """Flags that answer the harness's own permission prompts."""
+    prompt_flag: tuple[str, ...] = ()
+    mcp_prefix: Callable[[str], str] = field(default=lambda server: f"{server}_")
+
+    def call(self, alias: str, **values: str) -> MockCall | None:
+        """The native form of a call, from `command`, `path`, `content` or `query`. None without such a tool."""
+        if alias not in self.tools:
+            return None
+        name, templates = self.tools[alias]
+        values = {"content": "written", **values}
+        arguments = {key: template.format_map(values) for key, template in templates.items()}
+        return MockCall(name, arguments.get("", arguments))
+
+
+def _claude(origin: str, project: Path, home: Path) -> Wiring:
+    return [], {
+        "ANTHROPIC_BASE_URL": origin,
+        "ANTHROPIC_API_KEY": "mock",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "ENABLE_TOOL_SEARCH": "false",
+    }
+
+
+def _codex(origin: str, project: Path, home: Path) -> Wiring:
+    provider = f'{{name="mock",base_url="{origin}/v1",wire_api="responses",env_key="MOCK_KEY"}}'
+    options = ["-c", "model_provider=mock", "-c", f"model_providers.mock={provider}"]
+    # This model has `apply_patch`, and is not in code mode.
+    return ["exec", "--json", "--trust", "-m", "gpt-5.5", *options], {"MOCK_KEY": "mock"}
+
+
+def _opencode(origin: str, project: Path, home: Path) -> Wiring:
+    options = {"baseURL": f"{origin}/v1", "apiKey": "mock"}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+    return ["run", "--title", "lab"], {
+        "OPENCODE_CONFIG_CONTENT": json.dumps({"model": "mock/m", "provider": {"mock": provider}}),
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        "npm_config_offline": "true",
+    }
+
+
+def _opencode2(origin: str, project: Path, home: Path) -> Wiring:
+    arguments, environment = _opencode(origin, project, home)
+    return [*arguments, "--standalone"], environment
+
+
+def _gemini(origin: str, project: Path, home: Path) -> Wiring:
+    agents = {
+        file.stem: sha256(file.read_bytes()).hexdigest() for file in project.glob(".gemini/agents/*.md")
+    }
+    _write(home / ".gemini/acknowledgments/agents.json", {str(project): agents})
+    settings = home / ".gemini/settings.json"
+    own = json.loads(settings.read_bytes()) if settings.exists() else {}
+    auth = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+    _write(settings, own | auth | {"privacy": {"usageStatisticsEnabled": False}})
+    return ["-m", "gemini-2.5-pro"], {
+        "GOOGLE_GEMINI_BASE_URL": origin,
+        "GEMINI_API_KEY": "mock",
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        "GEMINI_CLI_NO_RELAUNCH": "true",
+    }
+
+
+def _copilot(origin: str, project: Path, home: Path) -> Wiring:
+    _write(home / ".copilot/config.json", {"trustedFolders": [str(project)]})
+    return [], {
+        "COPILOT_PROVIDER_BASE_URL": f"{origin}/v1",
+        "COPILOT_PROVIDER_API_KEY": "mock",
+        "COPILOT_MODEL": "mock",
+        "COPILOT_OFFLINE": "true",
+    }
+
+
+def _write(path: Path, document: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document), "utf-8")
+
+
+def _tools(
+    shell: str, read: str, write: str, grep: str, path: str, content: str = "content"
+) -> dict[str, tuple[str, Mapping[str, str]]]:
+    return {
+        "shell": (shell, {"command": "{command}", "description": "A scripted call"}),
+        "file.read": (read, {path: "{path}"}),
+        "file.write": (write, {path: "{path}", content: "{content}"}),
+        "search.files": (grep, {"pattern": "{query}"}),
+    }
+
+
+_PATCH = "*** Begin Patch\n*** Add File: {path}\n+{content}\n*** End Patch\n"
+RECIPES = {
+    recipe.label: recipe
+    for recipe in (
+        Recipe(
+            "claude",
+            "claude",
+            _claude,
+            _tools("Bash", "Read", "Write", "Grep", "file_path"),
+            unattended=("--allowedTools", "Bash,Read,Write,Edit,Grep,Glob,Skill"),
+            prompt_flag=("-p",),
+            mcp_prefix=lambda server: f"mcp__{server}__",
+        ),
+        Recipe(
+            "codex",
+            "codex",
+            _codex,
+            {"shell": ("exec_command", {"cmd": "{command}"}), "file.write": ("apply_patch", {"": _PATCH})},
+            unattended=("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust"),
+            mcp_prefix=lambda server: f"mcp__{server.replace('-', '_')}",
+        ),
+        Recipe("opencode1", "opencode", _opencode, _tools("bash", "read", "write", "grep", "filePath")),
+        Recipe("opencode2", "opencode", _opencode2, _tools("shell", "read", "write", "grep", "path")),
+        Recipe(
+            "gemini",
+            "gemini",
+            _gemini,
+            _tools("run_shell_command", "read_file", "write_file", "grep_search", "file_path"),
+            unattended=("--yolo",),
+            prompt_flag=("-p",),
+            mcp_prefix=lambda server: f"mcp_{server}_",
+        ),
+        Recipe(
+            "copilot",
+            "copilot",
+            _copilot,
+            _tools("bash", "view", "create", "grep", "path", "file_text"),
+            unattended=("--allow-all-tools",),
+            prompt_flag=("-p",),
+            mcp_prefix=lambda server: f"{server}-",
+        ),
+    )
+}

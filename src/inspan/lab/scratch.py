@@ -1,0 +1,138 @@
+"""A scratch project and home, in which real harnesses run against a scripted model."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import which
+from tempfile import TemporaryFile
+
+from inspan.lab.clis import RECIPES, Recipe
+from inspan.lab.network import isolate
+from inspan.testing.mock_server import MockAnswer, MockRequest, MockServer
+
+_INHERITED = ("LANG", "LC_ALL", "SYSTEMROOT", "COMSPEC", "PATHEXT", "PYTHONPATH")
+Step = MockAnswer | Callable[[MockRequest], MockAnswer]
+
+
+@dataclass(frozen=True)
+class Cli:
+    recipe: Recipe
+    program: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    requests: list[MockRequest]
+    """What the model received, side calls such as titles aside."""
+    exit_code: int | None
+    """None when it was stopped at the time limit."""
+    output: str
+
+    @property
+    def text(self) -> str:
+        """All that the model could read in the last request."""
+        return self.requests[-1].text if self.requests else ""
+
+    @property
+    def results(self) -> list[str]:
+        return self.requests[-1].tool_results if self.requests else []
+
+
+class Scratch:
+    """Creating one takes the calling thread off the network, where the system allows: see `isolated`."""
+
+    def __init__(self, folder: Path, path: str | None = None) -> None:
+        folder = folder.resolve()
+        self.project, self.home, temporary = folder / "project", folder / "home", folder / "tmp"
+        for each in (self.project, self.home, temporary):
+            each.mkdir(parents=True, exist_ok=True)
+        self.env = {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            **dict.fromkeys(("HOME", "USERPROFILE"), str(self.home)),
+            **dict.fromkeys(("TMPDIR", "TEMP"), str(temporary)),
+            "INSPAN_HOME": str(self.home / ".inspan"),
+            "PATH": os.environ.get("PATH", os.defpath) if path is None else path,
+            "NO_COLOR": "1",
+        }
+        self.isolated = isolate()
+        self.execute(["git", "init", "--quiet"])
+
+    def find_clis(self) -> dict[str, Cli]:
+        """The harness CLIs on the scratch `PATH`, by label. Both lines of OpenCode may be there."""
+        found: dict[str, Cli] = {}
+        for name in ("claude", "codex", "opencode", "opencode2", "gemini", "copilot"):
+            if program := which(name, path=self.env["PATH"]):
+                if name == "opencode":
+                    second = re.search(r"(?<![\d.])[2-9]\.\d+\.\d+", self.execute([program, "--version"])[1])
+                    name = "opencode2" if second else "opencode1"
+                found.setdefault(name, Cli(RECIPES[name], program))
+        return found
+
+    def inspan(self, *arguments: str) -> tuple[int | None, str]:
+        return self.execute([sys.executable, "-c", "from inspan.cli import main; main()", *arguments])
+
+    def run(
+        self,
+        cli: Cli,
+        script: Sequence[Step] = (),
+        *,
+        prompt: str = "hi",
+        cwd: str = "",
+        flags: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 90,
+    ) -> Turn:
+        """One turn, in which the model gives the script's answers in order, and then says "done".
+
+        `flags` replaces those that answer the harness's permission prompts.
+        """
+        self.isolated = isolate()
+        recipe, steps = cli.recipe, iter(script)
+
+        def answer(request: MockRequest) -> MockAnswer:
+            step = next(steps, "done") if request.tools else "done"
+            return step(request) if callable(step) else step
+
+        with MockServer(answer) as server:
+            arguments, wiring = recipe.wire(server.origin, self.project, self.home)
+            if not self.isolated:  # The mock refuses to tunnel, which stops whatever honours a proxy.
+                wiring |= {"HTTPS_PROXY": server.origin, "NO_PROXY": "127.0.0.1,localhost"}
+            arguments += [*(recipe.unattended if flags is None else flags), *recipe.prompt_flag, prompt]
+            code, output = self.execute([cli.program, *arguments], cwd, {**wiring, **(env or {})}, timeout)
+        return Turn([request for request in server.requests if request.tools], code, output)
+
+    def execute(
+        self, command: Sequence[str], cwd: str = "", env: Mapping[str, str] | None = None, timeout: float = 90
+    ) -> tuple[int | None, str]:
+        """A program's exit code and all that it printed. Nothing that it started outlives it."""
+        folder = self.project / cwd
+        # A file, not a pipe: a server that the program leaves behind would hold a pipe open.
+        with TemporaryFile() as output:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env={**self.env, "PWD": str(folder), **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            try:
+                code: int | None = process.wait(timeout)
+            except subprocess.TimeoutExpired:
+                code = None
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    if sys.platform == "win32":
+                        process.kill()
+                    else:
+                        os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            output.seek(0)
+            return code, output.read().decode(errors="replace")
