@@ -1,0 +1,57 @@
+"""Who owns each entry of a file, while one edit of it is worked out."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct
+
+from inspan.install.edits.receipt import Mark, SharedReceipt
+
+
+class Conflict(Struct, frozen=True):
+    id: str
+    label: str
+    reason: Literal["foreign", "edited"]
+
+
+class Ledger(Struct):
+    had: dict[str, Mark]
+    want: dict[str, Mark]
+    receipt: SharedReceipt
+    """The receipt being written. It starts with the old scaffolding, and only the entries to keep."""
+    force: bool
+    not_ours: Collection[str]
+    """Ids that are the user's own if they are found in place without a receipt."""
+    conflicts: list[Conflict] = []
+    adopted: list[Mark] = []
+    forced: bool = False
+
+    def record(self, id: str) -> None:
+        self.receipt.entries[id] = self.want[id]
+
+    def found(self, id: str) -> None:
+        """The file holds this entry as wanted, though no receipt says that we wrote it."""
+        if id in self.not_ours:
+            self.receipt.theirs.append(id)
+        else:
+            self.record(id)
+            self.adopted.append(self.want[id])
+
+    def overrule(self, id: str, *, was: str | None = None) -> bool:
+        """Whether to go over the user's work. If not, it is reported and its old receipt stands.
+
+        `was` is the entry's id in the old receipt, if that differs.
+        """
+        if self.force:
+            self.forced = True
+            return True
+        old = self.had.get(was or id)
+        if old:
+            self.receipt.entries[was or id] = old
+        self.conflicts.append(Conflict(id, label(old or self.want[id]), "edited" if old else "foreign"))
+        return False
+
+
+def label(mark: Mark) -> str:
+    key = ".".join(mark.key)
+    return {"key": key, "item": f"an entry of {key}", "region": f"the region {key}"}[mark.kind]

@@ -1,0 +1,160 @@
+"""Make a shared file hold exactly the entries that a plan wants, and change no other byte."""
+
+import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Collection, Sequence
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.harnesses.artifacts import Entry, Item, Key, Region
+from inspan.install.edits.ledger import Conflict, Ledger, label
+from inspan.install.edits.receipt import Mark, SharedReceipt
+from inspan.install.edits.text import line_end, unreadable
+
+__all__ = ["Conflict", "Outcome", "entry_id", "reconcile"]
+
+_JSON = (".json", ".jsonc")
+_STRUCTURED = (*_JSON, ".toml")
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Outcome(Struct, frozen=True):
+    data: bytes | None
+    """None when there is to be no file."""
+    receipt: SharedReceipt | None
+    conflicts: list[Conflict]
+    forced: bool
+    """Something of the user's was overwritten or removed, so the old file needs a backup."""
+
+
+def entry_id(entry: Entry) -> str:
+    """An entry's identity within its file. A list's members have no names, so an item's is its content."""
+    if isinstance(entry, Region):
+        return f"region:{entry.name}"
+    key = _canonical(entry.key).decode()
+    if isinstance(entry, Key):
+        return f"key:{key}"
+    return f"item:{key}:{sha256(_canonical(entry.value)).hexdigest()[:16]}"
+
+
+def reconcile(
+    path: str,
+    current: bytes | None,
+    had: SharedReceipt | None,
+    want: Sequence[Entry],
+    *,
+    force: bool = False,
+    keep: Collection[str] = (),
+    new: Collection[str] = (),
+) -> Outcome:
+    """Work out the file's next content and receipt.
+
+    The entry ids in `keep` are left as they are, receipt and all. Those in `new` were never installed in any
+    clone of the project: one that is already in the file is the user's own, and is used but not adopted.
+    """
+    ledger = _open_ledger(path, had or SharedReceipt(), want, force, set(keep), new)
+    receipt = ledger.receipt
+    if current is None:
+        receipt = ledger.receipt = SharedReceipt(receipt.entries, receipt.theirs, made_file=True)
+
+    errors = "strict" if path.endswith(_STRUCTURED) else "surrogateescape"
+    original = _decode(path, current or b"", errors)
+    # JSON ends with a bracket wherever we add to it; the other formats add whole lines.
+    unended = 0 if path.endswith(_JSON) else len(_last_line(original))
+    before = original + line_end(original) if unended else original
+    text = _edit(path, before, ledger)
+
+    if ledger.adopted and had is None:
+        receipt.made_file = True  # By another clone, if nothing else turns out to be in it.
+    if text == before:
+        text = original
+    elif unended:
+        receipt.ended_line = unended
+    if text != original and not receipt.entries:
+        shorter = text.removesuffix("\n").removesuffix("\r")
+        if len(_last_line(shorter)) == receipt.ended_line > 0:
+            text = shorter
+
+    data = None
+    if not (receipt.made_file and re.fullmatch(r"\s*(\{\s*\}\s*)?", text)):
+        bom = BOM_UTF8 if current and current.startswith(BOM_UTF8) else b""
+        data = bom + text.encode("utf-8", errors)
+    needed = receipt.entries or receipt.theirs
+    return Outcome(data, receipt if needed else None, ledger.conflicts, ledger.forced)
+
+
+def _open_ledger(
+    path: str, had: SharedReceipt, want: Sequence[Entry], force: bool, keep: set[str], new: Collection[str]
+) -> Ledger:
+    marks: dict[str, Mark] = {}
+    for entry in want:
+        try:
+            id, mark = entry_id(entry), _mark(entry)
+        except UnicodeEncodeError:
+            raise InspanError(
+                f"an entry for {path} holds text that is not valid Unicode", hint="tell the plugin's author"
+            ) from None
+        if marks.setdefault(id, mark) != mark:
+            raise InspanError(
+                f"{label(mark)} in {path} is wanted with two different contents",
+                hint="exclude one of the two components in inspan.toml",
+            )
+    receipt = msgspec.structs.replace(
+        had,
+        entries={id: mark for id, mark in had.entries.items() if id in keep},
+        theirs=[id for id in had.theirs if id in keep],
+        opened=list(had.opened),
+    )
+    return Ledger(
+        had={id: mark for id, mark in had.entries.items() if id not in keep and mark.key},
+        want={id: mark for id, mark in marks.items() if id not in keep},
+        receipt=receipt,
+        force=force,
+        not_ours={*new, *had.theirs},
+    )
+
+
+def _mark(entry: Entry) -> Mark:
+    if isinstance(entry, Region):
+        from inspan.install.edits.regions import defuse
+
+        return Mark("region", (entry.name,), defuse(entry.text))
+    # As it will be read back from a file: lists for tuples, plain dicts for mappings.
+    value = msgspec.json.decode(msgspec.json.encode(entry.value))
+    return Mark("item" if isinstance(entry, Item) else "key", entry.key, value)
+
+
+def _decode(path: str, data: bytes, errors: str) -> str:
+    try:
+        return data.decode("utf-8-sig", "strict" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else errors)
+    except UnicodeDecodeError as error:
+        raise unreadable(path, error.object.count(b"\n", 0, error.start) + 1, "it is not UTF-8") from None
+
+
+def _last_line(text: str) -> str:
+    return text[text.rfind("\n") + 1 :]
+
+
+def _edit(path: str, text: str, ledger: Ledger) -> str:
+    if not path.endswith(_STRUCTURED):
+        from inspan.install.edits.regions import edit_regions
+
+        return edit_regions(path, text, ledger)
+
+    from inspan.install.edits.values import edit_values
+
+    if path.endswith(".toml"):
+        from inspan.install.edits.toml import TomlDocument
+
+        toml = TomlDocument(path, text)
+        edit_values(toml, ledger)
+        return toml.text()
+
+    from inspan.install.edits.jsonc import JsonDocument
+
+    json = JsonDocument(path, text, ledger.receipt)
+    edit_values(json, ledger)
+    return json.text()

@@ -1,0 +1,117 @@
+"""Named stretches between two comment lines, in Markdown or in a file with `#` comments."""
+
+import re
+from hashlib import sha256
+
+from msgspec import Struct
+
+from inspan.install.edits.ledger import Ledger
+from inspan.install.edits.receipt import Mark
+from inspan.install.edits.text import line_end, unreadable
+
+_MARKER = r"^[ \t]*{}[ \t]*inspan:(begin|end) (\S+?)[ \t]*{}[ \t]*\r?\n"
+
+
+class _Region(Struct):
+    before: str
+    """The user's text since the last region."""
+    begin: str
+    body: str
+    end: str
+
+
+def defuse(text: str) -> str:
+    """A plugin's text as a region's body: no markers, no control codes, no blank lines around it."""
+    text = text.encode(errors="replace").decode().replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
+    return re.sub(r"inspan:(?=begin|end)", "inspan-", text).strip("\n")
+
+
+def edit_regions(path: str, text: str, ledger: Ledger) -> str:
+    opener, closer = ("<!--", " -->") if path.endswith(".md") else ("#", "")
+    regions, rest = _split(path, text, _MARKER.format(opener, closer.strip()))
+    newline, receipt = line_end(text), ledger.receipt
+    bodies = {id: mark.value for id, mark in ledger.want.items()}
+    ledger.want = {id: Mark("region", mark.key, _digest(mark.value)) for id, mark in ledger.want.items()}
+    ids = {_marker_name(mark.key[0]): id for id, mark in (ledger.had | ledger.want).items()}
+
+    def body(id: str) -> str:
+        return f"{bodies[id]}\n".replace("\n", newline) if bodies[id] else ""
+
+    parts: list[str] = []
+    lost_first = False
+    for name, region in regions.items():
+        id, before = ids.pop(name, ""), region.before
+        if lost_first and before in ("\n", "\r\n"):
+            before, receipt.unspaced = "", id
+        lost_first = False
+        old, new, digest = ledger.had.get(id), ledger.want.get(id), _digest(region.body)
+        if new and new.value == digest:
+            if old:
+                ledger.record(id)
+            else:
+                ledger.found(id)
+        elif id and ((old and old.value == digest) or ledger.overrule(id)):
+            if new is None:
+                lost_first = id == receipt.unspaced or not (before or parts)
+                if before := before if lost_first else _without_last_blank(before):
+                    parts.append(before)
+                continue
+            region.body = body(id)
+            ledger.record(id)
+        parts.append(before + region.begin + region.body + region.end)
+    if rest:
+        parts.append(rest)
+
+    for id in ledger.want:
+        name = _marker_name(ledger.want[id].key[0])
+        if name in regions:
+            continue
+        if parts:
+            parts.append(newline)
+        else:
+            receipt.unspaced = id
+        begin, end = (f"{opener} inspan:{edge} {name}{closer}{newline}" for edge in ("begin", "end"))
+        parts.append(begin + body(id) + end)
+        ledger.record(id)
+    if receipt.unspaced not in receipt.entries:
+        receipt.unspaced = None
+    return "".join(parts)
+
+
+def _split(path: str, text: str, marker: str) -> tuple[dict[str, _Region], str]:
+    """The regions by name, and the text after the last."""
+
+    def broken(at: re.Match[str], cause: str) -> Exception:
+        return unreadable(path, text.count("\n", 0, at.start()) + 1, f"the region {at[2]} {cause}")
+
+    regions: dict[str, _Region] = {}
+    position = 0
+    markers = re.finditer(marker, text, re.MULTILINE)
+    for begin in markers:
+        if begin[1] == "end":
+            raise broken(begin, "ends here but has no inspan:begin line")
+        if begin[2] in regions:
+            raise broken(begin, "appears a second time")
+        end = next(markers, None)
+        if end is None or end.groups() != ("end", begin[2]):
+            raise broken(begin, "begins here but has no inspan:end line")
+        before, body = text[position : begin.start()], text[begin.end() : end.start()]
+        regions[begin[2]] = _Region(before, begin[0], body, end[0])
+        position = end.end()
+    return regions, text[position:]
+
+
+def _marker_name(name: str) -> str:
+    """One word that cannot end a comment, and is different for different names."""
+    return re.sub(r"[^\w.@/:-]|(?<=-)-", lambda found: f"%{ord(found[0]):x};", name) or "%"
+
+
+def _digest(body: str) -> str:
+    """Blind to line ends, which Git converts, and to the blank lines that formatters put beside markers."""
+    return sha256(body.replace("\r\n", "\n").strip("\n").encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def _without_last_blank(text: str) -> str:
+    shorter = text.removesuffix("\n").removesuffix("\r")
+    return shorter if not shorter or shorter.endswith("\n") else text
