@@ -65,7 +65,7 @@ class MockRequest:
         for item in self._history:
             if item.get("type") in ("additional_tools", "tool_search_output"):
                 declared += item.get("tools", ())
-        tools = {}
+        tools: dict[str, _Json] = {}
         for tool in declared:
             if tool.get("type") == "namespace":
                 prefix = tool["name"].removesuffix("__")
@@ -175,7 +175,7 @@ def _anthropic(reply: MockReply, request: MockRequest) -> tuple[_Json, list[_Jso
     head = {"id": _id("msg"), "type": "message", "role": "assistant", "model": request.body.get("model")}
     usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
     stop = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
-    opened = {**head, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 0}}
+    opened: _Json = {**head, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 0}}
     events: list[_Json] = [{"type": "message_start", "message": opened}]
     for index, (whole, empty, deltas) in enumerate(blocks):
         events.append({"type": "content_block_start", "index": index, "content_block": whole | empty})

@@ -1,0 +1,22 @@
+"""A model server that the user names."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from inspan.core import Redacted
+
+WireProtocol = Literal["chat", "responses", "anthropic"]
+
+
+class Endpoint(Struct, frozen=True):
+    """A local model or a gateway, whose models are selected as `<name>:<model id>`."""
+
+    url: str
+    """The base URL, to which `/chat/completions`, `/responses` or `/messages` is added."""
+    api_key: Redacted | str | None = None
+    api_key_env: str | None = None
+    standard_only: bool = True
+    """Send no cache hints to a chat server. What the server itself sent and needs back is always returned."""
+    images: bool = False
+    protocol: WireProtocol = "chat"

@@ -1,0 +1,122 @@
+"""One request to one model: send it, stream what comes back, and return the reply or raise."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from inspan.core import Emit, ModelError, ModelReply, TransientError
+from inspan.models.access import Grant
+from inspan.models.failures import Attempt
+from inspan.models.settings import ModelSettings
+from inspan.models.transport import USER_AGENT, HttpResponse, TransportError
+from inspan.models.wire import ADAPTERS
+from inspan.models.wire.reading import Reader, ReportedError, decode
+from inspan.models.wire.sse import BodySplitter, TooLarge
+from inspan.models.wire.writing import digest
+
+_ERROR_BODY_BYTES = 256 * 1024
+_LINGER_SECONDS = 0.25
+_SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+class _Unreadable(Exception):
+    pass
+
+
+async def exchange(attempt: Attempt, grant: Grant, settings: ModelSettings, emit: Emit) -> ModelReply:
+    route, adapter = attempt.route, ADAPTERS[attempt.route.protocol]
+    headers = {
+        "content-type": "application/json",
+        "accept": "text/event-stream, application/json",
+        "user-agent": USER_AGENT,
+        **adapter.headers(route, grant.key.reveal() if grant.key else "", grant.oauth),
+    }
+    if "session_header" in route.quirks:
+        headers["x-opencode-session"] = digest(attempt.request.session_id or "")
+    body = adapter.write_request(attempt.request, route, settings)
+    status = None
+    # Each error is raised below, outside its handler: what it replaces may quote the key.
+    try:
+        async with grant.transport.request("POST", route.url, headers=headers, body=body) as response:
+            del body
+            status = response.status
+            if status < 300:
+                return await _read_reply(response, adapter.reader(), attempt, emit)
+            error = attempt.refusal(status, response.headers, await _read_error(response))
+    except ReportedError as reported:
+        error = attempt.refusal(status or 200, {}, reported.report)
+    except TransportError as failure:
+        kind = TransientError if failure.retryable else ModelError
+        error = attempt.failure(kind, failure.message, status, failure.hint)
+    except _Unreadable as failure:
+        error = attempt.failure(TransientError, f"HTTP {status}, but {failure}", status)
+    except TooLarge as failure:
+        error = attempt.failure(ModelError, f"HTTP {status}, but {failure}", status)
+    raise error
+
+
+async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, emit: Emit) -> ModelReply:
+    splitter, chunks, deltas = BodySplitter(), response.chunks(), reader.deltas
+    async for chunk in chunks:
+        try:
+            _read_events(reader, splitter.feed(chunk))
+        finally:  # What came before an error is delivered however the network cut it.
+            for delta in deltas:
+                emit(delta)
+            deltas.clear()
+        if reader.ended:
+            await _drain(chunks)
+            break
+    try:
+        if splitter.is_document:
+            _read_document(reader, splitter.end()[0])
+        elif not reader.ended:
+            _read_events(reader, splitter.end())
+        reply = reader.reply(attempt.route) if reader.complete else None
+    except _SHAPE_ERRORS as failure:
+        raise _Unreadable(f"the reply cannot be read ({failure})") from None
+    if reply is None:
+        if splitter.start and not splitter.start.startswith((b"d", b"e", b"i", b"r", b":")):
+            cause = (
+                f"HTTP {response.status}, but not a model's reply: {splitter.start.decode(errors='replace')}"
+            )
+            raise attempt.failure(ModelError, cause, response.status, f"check {attempt.route.url}")
+        raise _Unreadable("the stream ended before the reply did")
+    for delta in deltas:
+        emit(delta)
+    return reply
+
+
+def _read_events(reader: Reader, events: list[bytes]) -> None:
+    try:
+        for event in events:
+            reader.read_event(event)
+            if reader.ended:
+                return
+    except _SHAPE_ERRORS as failure:
+        raise _Unreadable(f"an event was cut short or cannot be read ({failure})") from None
+
+
+def _read_document(reader: Reader, data: bytes) -> None:
+    document: object = decode(data)
+    if not isinstance(document, dict) or document.get("error"):
+        raise ReportedError(document)
+    reader.read_document(document)
+
+
+async def _drain(chunks: AsyncIterator[bytes]) -> None:
+    """Read to the end, so that the connection is reused; but the reply is whole, so wait little."""
+    with suppress(TimeoutError, TransportError):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            async for _ in chunks:
+                pass
+
+
+async def _read_error(response: HttpResponse) -> str:
+    body = bytearray()
+    with suppress(TransportError):  # The status alone still says what happened.
+        async for chunk in response.chunks():
+            body += chunk
+            if len(body) > _ERROR_BODY_BYTES:
+                break
+    return body.decode(errors="replace").strip().removeprefix("data:")

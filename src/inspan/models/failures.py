@@ -1,0 +1,189 @@
+"""Turns a provider's account of a failure into the error that says what to do about it."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from inspan.core import (
+    AuthError,
+    ContextOverflowError,
+    ImageRefusedError,
+    InvalidRequestError,
+    MalformedReplyError,
+    ModelError,
+    ModelRequest,
+    QuotaError,
+    Redacted,
+    ToolResult,
+    TransientError,
+    UserMessage,
+)
+from inspan.models.providers import Route
+from inspan.models.redaction import redact
+from inspan.models.wire.reading import decode
+from inspan.models.wire.writing import encode
+
+# Patterns for an error's codes and message together, in lower case.
+_QUOTA = (
+    r"insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_(reached|exceeded)|usage_not_included"
+    r"|billing_error|billing_hard_limit|credit balance is too low|insufficient (balance|credits)"
+    r"|reached your specified (workspace )?api usage limits|creditserror|monthlylimiterror|usagelimiterror"
+)
+_BAD_KEY = (
+    r"api_key_invalid|invalid_api_key|api key (not valid|expired)|pass a valid api key|incorrect api key"
+)
+_OVERFLOW = (
+    r"context_length_exceeded|exceed_context_size|(prompt|input) (is )?too long|reduce the length"
+    r"|maximum (context|prompt) length|input token count.*exceeds the maximum|too large for model"
+    r"|exceeds? (the )?(available |model's )?(max )?context|context (window|length|size).{0,20}exceed"
+    r"|exceeded model token limit|(greater|longer) than the (model's )?context length|prompt exceeds max"
+)
+_IMAGE = r"image|media|vision|multi-?modal"
+_BAD_CALL = r"tool_use_failed|malformed_function_call|output_parse_failed|error parsing tool call"
+_STALE_STATE = r"signature|encrypted.content|thinking.{0,40}block|type 'reasoning'|'reasoning' item"
+
+# The status that a failure would have had, for one that is reported inside a stream.
+_STATUS_BY_CODE = {
+    401: r"authentication_error|unauthenticated|invalid_api_key",
+    403: r"permission_error|permission_denied",
+    413: r"request_too_large",
+    429: r"rate_limit|slow_down|resource_exhausted",
+    404: r"not_found",
+    400: r"invalid|badrequest|policy|content_filter|context_length|exceed_context|image_|unsupported|_failed",
+}
+
+
+class StaleStateError(InvalidRequestError):
+    """The provider no longer accepts reasoning that it signed or encrypted."""
+
+
+class Attempt(Struct, frozen=True):
+    """One request, as far as its errors need to know it."""
+
+    route: Route
+    request: ModelRequest
+    key: Redacted | None
+
+    def failure(
+        self, kind: type[ModelError], cause: str, status: int | None, hint: str | None = None
+    ) -> ModelError:
+        cause = redact(" ".join(cause.split(maxsplit=1000))[:8000], self.key)
+        message = f"{self.route.selection} failed: {cause}"
+        message = re.sub(r"[\x00-\x1f\x7f-\x9f]", "", message if len(message) <= 700 else f"{message[:700]}…")
+        return kind(
+            message, provider=self.route.provider, status=status, hint=hint and redact(hint, self.key)
+        )
+
+    def refusal(self, status: int, headers: Mapping[str, str], report: object) -> ModelError:
+        """The error for a response of that status whose body, or one of whose events, is `report`."""
+        levels = list(_levels(report))
+        codes = dict.fromkeys(code for level in levels for code in _codes(level))
+        words = dict.fromkeys(text for level in levels if (text := _words(level)))
+        detail = ": ".join(words) or (encode(report).decode() if report and not codes else "no details")
+        named = f" ({', '.join(codes)})" if codes else ""
+        text = f"{' '.join(codes)} {detail[:4000]}".lower()
+        heading = f"HTTP {status}"
+        if status < 300:
+            heading, headers = f"HTTP {status}, then an error", {}  # The headers were about a success.
+            implied = (
+                s for s, pattern in _STATUS_BY_CODE.items() if re.search(pattern, " ".join(codes).lower())
+            )
+            status = _stated_status(levels) or next(implied, status)
+        kind, hint = self._classify(status, text, headers.get("x-should-retry"), bool(report))
+        error = self.failure(kind, f"{heading}{named}: {detail}", status, hint)
+        if isinstance(error, TransientError):
+            error.retry_after = _retry_after(headers, text)
+        return error
+
+    def _classify(
+        self, status: int, text: str, should_retry: str | None, explained: bool
+    ) -> tuple[type[ModelError], str | None]:
+        provider = self.route.provider
+        if status == 402 or re.search(_QUOTA, text):
+            return QuotaError, f"check the plan and balance of your {provider} account"
+        if status in (401, 403) or (status == 400 and re.search(_BAD_KEY, text)):
+            advice = "check the key" if self.key else "no key was sent: configure one"
+            return AuthError, f"{advice}, or run `inspan login {provider}`"
+        if 300 <= status < 400:
+            return ModelError, "redirects are not followed, since they would carry the key: use the final URL"
+        if status != 429:  # A rate limit may speak of tokens and images too.
+            if re.search(_OVERFLOW, text):
+                return ContextOverflowError, "send less, or select a model with a larger context"
+            if self.request.tools and re.search(_BAD_CALL, text):
+                return MalformedReplyError, None
+            # Local servers without a vision module answer 500.
+            refused = status == 413 or re.search(_IMAGE if status < 500 else "image input|mmproj", text)
+            if refused and self._sent_images():
+                return ImageRefusedError, None
+        passing = status in (408, 409, 429) or not 400 <= status < 500 or "connection_limit_reached" in text
+        if should_retry == "true" or (passing and should_retry != "false"):
+            return TransientError, None
+        if passing:
+            return ModelError, None
+        if status == 413 and not explained:  # How Cerebras reports an overflow.
+            return ContextOverflowError, None
+        if re.search(_STALE_STATE, text):
+            return StaleStateError, None
+        return InvalidRequestError, f"check the model's id, and {self.route.url}" if status in (
+            404,
+            405,
+        ) else None
+
+    def _sent_images(self) -> bool:
+        return self.route.images and any(
+            (isinstance(m, UserMessage) and m.attachments) or (isinstance(m, ToolResult) and m.media)
+            for m in self.request.messages
+        )
+
+
+def _levels(report: object, depth: int = 0) -> Iterator[Any]:
+    """An error and those inside it, outermost first. Gateways nest the real one, often as JSON in a string."""
+    if isinstance(report, str) and report.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            report = decode(report.encode())
+    if isinstance(report, list) and report:
+        report = report[0]
+    yield report
+    if isinstance(report, dict) and depth < 6:
+        for name in ("error", "message", "detail", "details", "metadata", "raw"):
+            if report.get(name):
+                yield from _levels(report[name], depth + 1)
+
+
+def _codes(level: object) -> Iterator[str]:
+    if isinstance(level, dict):
+        for name in ("type", "code", "status", "error_code", "reason"):
+            if isinstance(code := level.get(name), str) and code not in ("", "error"):
+                yield code
+
+
+def _words(level: object) -> str:
+    if isinstance(level, dict) and "msg" in level:  # A validation error of FastAPI's.
+        return f"{level['msg']} at {level.get('loc')}"
+    return level.strip() if isinstance(level, str) else ""
+
+
+def _stated_status(levels: list[Any]) -> int | None:
+    names = ("status", "status_code", "code")
+    stated = (str(level.get(name)) for level in levels if isinstance(level, dict) for name in names)
+    return next((int(status) for status in stated if re.fullmatch("[45][0-9][0-9]", status)), None)
+
+
+def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """The seconds that the provider asks for. A zero in one place does not hide a delay in another."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    delays = []
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            delays.append(float(headers[name]) * unit)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after")):
+            delays.append(mktime_tz(date) - time.time())
+    if said := re.search(r"(?:try again|retry) in (?:(\d{1,4})m)?(\d{1,9}(?:\.\d+)?) ?(ms|s)", text):
+        delays.append(60 * int(said[1] or 0) + float(said[2]) * (0.001 if said[3] == "ms" else 1))
+    return next((delay for delay in delays if delay > 0), 0.0 if delays else None)

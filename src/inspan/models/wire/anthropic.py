@@ -1,0 +1,300 @@
+"""Anthropic's Messages protocol."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+from msgspec.structs import replace
+
+from inspan.core import (
+    AssistantMessage,
+    Media,
+    Message,
+    ModelRequest,
+    StopReason,
+    TokenUsage,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+from inspan.models.providers import Route
+from inspan.models.settings import ModelSettings
+from inspan.models.wire.reading import Reader, ReportedError, decode
+from inspan.models.wire.writing import (
+    EPHEMERAL,
+    Json,
+    base64,
+    body,
+    encode,
+    encode_each,
+    fitted_id,
+    in_reply_order,
+    safe_name,
+    visible,
+)
+
+_LEGAL_ID = "[A-Za-z0-9_-]+"
+_CACHE_MARK = b',"cache_control":%b}' % encode(EPHEMERAL)
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 28672}
+
+
+def headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
+    betas = ["oauth-2025-04-20"] * oauth + ["thinking-binding-controls-2026-08-01"] * _binds_thinking(route)
+    given = {
+        "anthropic-version": "2023-06-01",
+        "anthropic-beta": ",".join(betas),
+        "x-api-key": "" if oauth else key,
+        "authorization": f"Bearer {key}" if key and (oauth or "bearer" in route.quirks) else "",
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def write_request(request: ModelRequest, route: Route, settings: ModelSettings) -> bytes:
+    version = _version(route.model)
+    limit = settings.max_output_tokens or (8192 if version is None else 32000 if version >= (3, 7) else 4096)
+    choice = {"none": {"type": "none"}, "required": {"type": "any"}}.get(request.tool_choice)
+    forced = bool(request.tools) and request.tool_choice == "required"  # Which rules out thinking.
+    system = [{"type": "text", "text": request.system, "cache_control": EPHEMERAL}]
+    fields = {
+        "model": route.model,
+        "max_tokens": limit,
+        "stream": True,
+        "tool_choice": choice if request.tools else None,
+        **({} if forced else _thinking(route, settings.effort, limit)),
+        "system": system if request.system.strip() else None,
+    }
+    tools = encode_each(request.tools, route, _tool)
+    if tools and not fields["system"]:
+        tools[-1] = _marked(tools[-1])
+    return body(fields, tools=tools, messages=_turns(_with_unique_ids(request.messages), route))
+
+
+def _version(model: str) -> tuple[int, int] | None:
+    found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?", model)
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def _binds_thinking(route: Route) -> bool:
+    """Whether the model ties thinking to all that came before it, which compaction changes."""
+    since = (5, 1) if "fable" in route.model or "mythos" in route.model else (5, 5)
+    return "thinking_binding" in route.quirks and (_version(route.model) or (0, 0)) >= since
+
+
+def _thinking(route: Route, effort: str | None, limit: int) -> Json:
+    version = _version(route.model)
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if version and version < (4, 6):
+        budget = min(_BUDGETS.get(effort or "", 0), limit * 7 // 8)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= 1024 else {}
+    thinking: Json = {"type": "adaptive", "display": "summarized"}
+    if _binds_thinking(route):
+        thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+    elif not effort:
+        return {}
+    config = {"effort": "low" if effort == "minimal" else effort} if effort else None
+    return {"thinking": thinking, "output_config": config}
+
+
+def _tool(tool: ToolSpec, _: Route) -> list[Json]:
+    return [{"name": tool.name, "description": tool.description, "input_schema": tool.parameters}]
+
+
+def _turns(messages: Sequence[Message], route: Route) -> list[bytes]:
+    """Roles alternate, so results and user messages that follow one another share a turn."""
+    turns: list[bytes] = []
+    blocks: list[bytes] = []
+    users = []  # Where each user turn is.
+    for message, encoded in zip(messages, encode_each(messages, route, _blocks), strict=True):
+        if type(message) is not AssistantMessage:
+            blocks.append(encoded)
+        elif encoded:
+            if blocks:
+                users.append(len(turns))
+                turns.append(b'{"role":"user","content":[%b]}' % b",".join(blocks))
+                blocks = []
+            turns.append(b'{"role":"assistant","content":[%b]}' % encoded)
+    if blocks:
+        users.append(len(turns))
+        turns.append(b'{"role":"user","content":[%b]}' % b",".join(blocks))
+    # The last mark writes the cache. The one before reads it, however many blocks this step added.
+    for at in users[-2:]:
+        turns[at] = b"".join((memoryview(turns[at])[: -len(b"}]}")], _CACHE_MARK, b"]}"))
+    return turns
+
+
+def _marked(block: bytes) -> bytes:
+    return block[:-1] + _CACHE_MARK
+
+
+def _with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
+    """Some servers number each reply's calls from zero, and this protocol refuses an id that repeats."""
+    ids = [m.call_id for m in messages if type(m) is ToolResult]
+    if len(set(ids)) == len(ids):
+        return messages
+    unique: list[Message] = []
+    uses: dict[str, int] = {}
+
+    def current(id: str) -> str:
+        return id if uses.get(id, 1) == 1 else f"{id}_again_{uses[id]}"
+
+    for message in messages:
+        if isinstance(message, AssistantMessage) and message.tool_calls:
+            uses |= {call.id: uses.get(call.id, 0) + 1 for call in message.tool_calls}
+            message = replace(
+                message, tool_calls=tuple(replace(c, id=current(c.id)) for c in message.tool_calls)
+            )
+        elif isinstance(message, ToolResult):
+            message = replace(message, call_id=current(message.call_id))
+        unique.append(message)
+    return unique
+
+
+def _blocks(message: Message, route: Route) -> list[Json]:
+    if isinstance(message, UserMessage):
+        return _content(*visible(message.text, message.attachments, route)) or _content("(empty)", ())
+    if isinstance(message, ToolResult):
+        text, images = visible(message.text, message.media, route)
+        result: Json = {"type": "tool_result", "tool_use_id": fitted_id(message.call_id, _LEGAL_ID)}
+        result["content"] = _content(text, images) if images else text if text.strip() else "(empty)"
+        return [{**result, "is_error": True} if message.is_error else result]
+    blocks = []
+    for part, fields in in_reply_order(message, route):
+        if part is None:
+            blocks.append(fields)
+        elif isinstance(part, str):
+            blocks += _content(part, ())
+        else:
+            call = {"id": fitted_id(part.id, _LEGAL_ID), "name": safe_name(part), "input": part.arguments}
+            blocks.append({"type": "tool_use", **call})
+    while blocks and blocks[-1]["type"].endswith("thinking"):  # Refused as a message's last block.
+        blocks.pop()
+    return blocks
+
+
+def _content(text: str, images: Sequence[Media]) -> list[Json]:
+    blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []  # Blank text is refused.
+    sources = ({"type": "base64", "media_type": image.media_type, "data": base64(image)} for image in images)
+    return blocks + [{"type": "image", "source": source} for source in sources]
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    stop_reason: Any = None
+    stop_details: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: Any = None
+    index: Any = None
+    delta: _Delta | None = None
+    content_block: Any = None
+    message: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+_EVENT = Decoder(_Event)
+_STOPS: dict[str, StopReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+class MessagesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: list[tuple[Json, list[str]]] = []  # Each as it opened, with its deltas.
+        self._by_index: dict[object, tuple[Json, list[str]]] = {}
+
+    def read_event(self, data: bytes) -> None:
+        if data[:1] != b"{":
+            return
+        event = decode(data, _EVENT)
+        kind, delta = event.type, event.delta
+        if kind == "content_block_delta" and delta:
+            self._read_delta(event.index, delta)
+        elif kind == "content_block_start":
+            self._open(event.index, event.content_block)
+        elif kind == "message_start":
+            self._read_message(event.message or {})
+        elif kind == "message_delta":
+            # Counts are cumulative. A gateway may repeat one that it does not know as null or zero.
+            self.usage |= {name: count for name, count in (event.usage or {}).items() if count}
+            if delta:
+                self._stopped(delta.stop_reason, delta.stop_details)
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or event.error:
+            raise ReportedError(decode(data))
+
+    def read_document(self, document: Json) -> None:
+        if "content" not in document:
+            raise ReportedError(document)
+        self._read_message(document)
+        self.ended = True
+
+    def _read_message(self, message: Json) -> None:
+        self.usage |= message.get("usage") or {}
+        for index, block in enumerate(message.get("content") or ()):
+            self._open(index, block)
+        self._stopped(message.get("stop_reason"), message.get("stop_details"))
+
+    def _open(self, index: object, block: Json) -> None:
+        self._by_index[index] = opened = block, list[str]()
+        self._blocks.append(opened)
+        if block.get("type") == "text":
+            self._read_delta(index, _Delta(text=block.get("text")))
+        elif block.get("type") == "thinking":
+            self._read_delta(index, _Delta(thinking=block.get("thinking")))
+
+    def _read_delta(self, index: object, delta: _Delta) -> None:
+        if index not in self._by_index and delta.text:
+            self._open(index, {"type": "text"})
+        block, pieces = self._by_index[index]
+        if delta.text:
+            pieces.append(delta.text)
+            self.stream_text(delta.text)
+        elif delta.thinking:
+            pieces.append(delta.thinking)
+            self.stream_reasoning(delta.thinking)
+        elif delta.partial_json:
+            pieces.append(delta.partial_json)
+        elif delta.signature:
+            block["signature"] = delta.signature
+
+    def _stopped(self, reason: str | None, details: Json | None) -> None:
+        self.stop = _STOPS.get(reason or "", self.stop)
+        if reason == "refusal":
+            self.refusal = (details or {}).get("explanation") or ""
+
+    def assemble(self) -> tuple[TokenUsage, object]:
+        for block, pieces in self._blocks:
+            kind, joined = block.get("type"), "".join(pieces)
+            if kind == "text":
+                self.add_text(joined)
+            elif kind == "tool_use":
+                cut = self.stop != "stop" and block is self._blocks[-1][0]
+                self.add_call(block.get("id"), block.get("name"), joined or block.get("input"), cut)
+            elif kind == "thinking":
+                self.add_opaque({"type": kind, "thinking": joined, "signature": block.get("signature") or ""})
+            elif kind == "redacted_thinking":
+                self.add_opaque({"type": kind, "data": block.get("data")})
+        read, written = self.count("cache_read_input_tokens"), self.count("cache_creation_input_tokens")
+        usage = TokenUsage(
+            input_tokens=self.count("input_tokens") + read + written,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            output_tokens=self.count("output_tokens"),
+            reasoning_tokens=self.count("output_tokens_details.thinking_tokens"),
+        )
+        return usage, self.layout if any(entry["fields"] for entry in self.layout) else None
+
+
+reader = MessagesReader

@@ -1,0 +1,209 @@
+"""OpenAI's Responses protocol, used without server-side state: each request carries the whole history."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from inspan.core import (
+    AssistantMessage,
+    Media,
+    Message,
+    ModelRequest,
+    TokenUsage,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+from inspan.models.providers import Route
+from inspan.models.settings import ModelSettings
+from inspan.models.wire.reading import Reader, ReportedError, decode
+from inspan.models.wire.writing import (
+    Json,
+    arguments_text,
+    bearer_headers,
+    body,
+    data_url,
+    digest,
+    encode_each,
+    fitted_id,
+    in_reply_order,
+    safe_name,
+    visible,
+)
+
+headers = bearer_headers
+
+_LEGAL_ID = ".{1,64}"
+
+
+def write_request(request: ModelRequest, route: Route, settings: ModelSettings) -> bytes:
+    reasons = not route.model.startswith(("gpt-3", "gpt-4", "chatgpt-"))
+    fields = {
+        "model": route.model,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"] if reasons else None,
+        "reasoning": {"effort": settings.effort, "summary": "auto"} if reasons and settings.effort else None,
+        "max_output_tokens": None if "no_output_limit" in route.quirks else settings.max_output_tokens,
+        "tool_choice": request.tool_choice if request.tools and request.tool_choice != "auto" else None,
+        "prompt_cache_key": digest(request.session_id) if request.session_id else None,
+        "instructions": request.system or None,
+    }
+    items = list(filter(None, encode_each(request.messages, route, _items)))
+    return body(fields, tools=encode_each(request.tools, route, _tool), input=items)
+
+
+def _tool(tool: ToolSpec, _: Route) -> list[Json]:
+    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return [{"type": "function", **described, "strict": False}]
+
+
+def _items(message: Message, route: Route) -> list[Json]:
+    if isinstance(message, UserMessage):
+        parts = _parts(*visible(message.text, message.attachments, route))
+        return [{"type": "message", "role": "user", "content": parts}]
+    if isinstance(message, ToolResult):
+        text, images = visible(message.text, message.media, route)
+        call_id, output = fitted_id(message.call_id, _LEGAL_ID), _parts(text, images) if images else text
+        return [{"type": "function_call_output", "call_id": call_id, "output": output}]
+    return _assistant(message, route)
+
+
+def _assistant(message: AssistantMessage, route: Route) -> list[Json]:
+    items = []
+    for part, fields in in_reply_order(message, route):
+        if part is None:
+            items.append(fields)
+        elif isinstance(part, str):
+            item: Json = {"type": "message", "role": "assistant", "content": part, **fields}
+            if "id" in fields:  # With an id it is an output item, and must have that whole shape.
+                content = [{"type": "output_text", "text": part, "annotations": []}]
+                item |= {"content": content, "status": "completed"}
+            items.append(item)
+        else:
+            call = {"call_id": fitted_id(part.id, _LEGAL_ID), "name": safe_name(part)}
+            items.append({"type": "function_call", **call, "arguments": arguments_text(part), **fields})
+    while items and items[-1]["type"] == "reasoning":  # Refused without an item after it.
+        items.pop()
+    return items
+
+
+def _parts(text: str, images: Sequence[Media]) -> list[Json]:
+    parts = [{"type": "input_text", "text": text}] if text or not images else []
+    return parts + [{"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images]
+
+
+class _Event(Struct, gc=False):
+    type: Any = None
+    delta: Any = None
+    output_index: Any = None
+    summary_index: Any = None
+    item: Any = None
+    error: Any = None
+
+
+_EVENT = Decoder(_Event)
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+
+
+class ResponsesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._done: list[tuple[int, Json]] = []
+        self._opened: dict[
+            object, tuple[Json, list[str]]
+        ] = {}  # Calls by position, with their arguments so far.
+        self._output: list[Json] = []
+
+    def read_event(self, data: bytes) -> None:
+        if data[:1] != b"{":
+            return
+        event = decode(data, _EVENT)
+        kind = event.type
+        if kind == "response.output_text.delta":
+            self.stream_text(event.delta)
+        elif kind == "response.function_call_arguments.delta":
+            if opened := self._opened.get(event.output_index):
+                opened[1].append(event.delta or "")
+        elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            self.stream_reasoning(event.delta)
+        elif kind == "response.reasoning_summary_part.added" and event.summary_index:
+            self.stream_reasoning("\n\n")
+        elif kind == "response.output_item.added" and (event.item or {}).get("type") == "function_call":
+            self._opened[event.output_index] = event.item, []
+        elif kind == "response.output_item.done" and event.item:
+            self._done.append((event.output_index or 0, event.item))
+        elif kind in _ENDS:
+            self._end(decode(data).get("response") or {}, kind.removeprefix("response."))
+        elif kind in ("error", "response.error") or event.error:
+            raise ReportedError(decode(data))
+
+    def read_document(self, document: Json) -> None:
+        if "output" not in document:
+            raise ReportedError(document)
+        self._end(document, None)
+
+    def _end(self, response: Json, event: str | None) -> None:
+        statuses = (response.get("status"), event)
+        if response.get("error") or "failed" in statuses:
+            raise ReportedError(response.get("error") or "the response failed")
+        if "incomplete" in statuses:
+            reason = (response.get("incomplete_details") or {}).get("reason")
+            self.stop = "refusal" if reason == "content_filter" else "length"
+        self.usage, self._output, self.ended = response.get("usage") or {}, response.get("output") or [], True
+
+    def _items(self) -> list[Json]:
+        """The finished items. The end event may repeat them, or hold none; some servers finish none."""
+        items = [item for _, item in sorted(self._done, key=lambda done: done[0])]
+        if len(self._output) > len(items):
+            items = self._output
+        if self._streamed and not any(item.get("type") == "message" for item in items):
+            items.append({"type": "message", "content": [{"text": "".join(self._streamed)}]})
+        if sum(item.get("type") == "function_call" for item in items) < len(self._opened):
+            finished = {item.get("call_id") for item in items}
+            for call, arguments in self._opened.values():
+                if call.get("call_id") not in finished:
+                    items.append({**call, "arguments": "".join(arguments) or call.get("arguments")})
+        return items
+
+    def assemble(self) -> tuple[TokenUsage, object]:
+        items, streamed_reasoning = self._items(), bool(self._reasoning)
+        replayed = ["phase"]
+        for item in items:
+            kind, content = item.get("type"), item.get("content") or ()
+            fields = {name: item[name] for name in replayed if item.get(name)}
+            if kind == "message":
+                self.add_text("".join(part.get("text") or "" for part in content), fields)
+                self.refusal += "".join(part.get("refusal") or "" for part in content)
+            elif kind == "function_call":
+                ended_early = self.stop != "stop" and item is items[-1] and item.get("status") != "completed"
+                cut = ended_early or item.get("status") == "incomplete"
+                fields.pop("phase", None)
+                self.add_call(item.get("call_id"), item.get("name"), item.get("arguments"), cut, fields)
+            elif kind == "reasoning":
+                if not streamed_reasoning:
+                    self.stream_reasoning(
+                        "\n\n".join(p.get("text") or "" for p in content or item.get("summary") or ())
+                    )
+                # With neither, only a server that stored the item could read it back.
+                if item.get("encrypted_content") or content:
+                    kept = {
+                        name: item[name] for name in ("id", "content", "encrypted_content") if item.get(name)
+                    }
+                    self.add_opaque({"type": "reasoning", "summary": item.get("summary") or [], **kept})
+                    replayed = ["phase", "id"]  # Ids tie reasoning to what follows: both go back, or neither.
+        if self.refusal:
+            self.stop = "refusal"
+        usage = TokenUsage(
+            input_tokens=self.count("input_tokens"),
+            cache_read_tokens=self.count("input_tokens_details.cached_tokens"),
+            cache_write_tokens=self.count("input_tokens_details.cache_write_tokens"),
+            output_tokens=self.count("output_tokens"),
+            reasoning_tokens=self.count("output_tokens_details.reasoning_tokens"),
+        )
+        return usage, self.layout if any(entry["fields"] for entry in self.layout) else None
+
+
+reader = ResponsesReader

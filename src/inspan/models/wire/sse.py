@@ -1,0 +1,94 @@
+"""Splits a response body, cut anywhere, into the JSON documents that it holds."""
+
+MAX_EVENT_BYTES = 16 * 2**20
+MAX_REPLY_BYTES = 128 * 2**20
+
+
+class TooLarge(Exception):
+    pass
+
+
+class BodySplitter:
+    """Gives the data of each server-sent event, or the whole body when that is one JSON document.
+
+    The first byte decides which, because servers answer a streaming request with either, and mislabel both.
+    """
+
+    def __init__(self) -> None:
+        self.is_document = False
+        self.start = b""
+        """The first bytes, to quote when the body is neither."""
+        self._decided = False
+        self._received = 0
+        self._unended = bytearray()  # A line so far, or the document.
+        self._data: list[bytes] = []
+        self._data_size = 0
+        self._is_error = False
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._received += len(chunk)
+        if self._received > MAX_REPLY_BYTES:
+            raise TooLarge(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
+        if not self._decided:
+            chunk = chunk.lstrip(b"\xef\xbb\xbf \t\r\n")
+            self._decided, self.is_document = bool(chunk), chunk.startswith((b"{", b"["))
+        if len(self.start) < 256:
+            self.start += chunk[:4096]
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if self.is_document:
+            self._unended += chunk
+            events = []
+        else:
+            events = self._events(self._lines(chunk))
+        if len(self._unended) + self._data_size > MAX_EVENT_BYTES:
+            raise _event_too_large()
+        return events
+
+    def end(self) -> list[bytes]:
+        """What the body's end completes. Some servers leave out the last blank line."""
+        rest = bytes(self._unended)
+        return [rest] if self.is_document else self._events([rest, b""])
+
+    def _lines(self, chunk: bytes) -> list[bytes]:
+        lines = chunk.splitlines()  # Of bytes, so only CR, LF and CRLF end a line.
+        if not lines:
+            return lines
+        self._after_cr = chunk[-1] == 13
+        tail = b"" if self._after_cr or chunk[-1] == 10 else lines.pop()
+        if lines and self._unended:
+            lines[0] = b"".join((self._unended, lines[0]))
+            self._unended.clear()
+        self._unended += tail
+        return lines
+
+    def _events(self, lines: list[bytes]) -> list[bytes]:
+        events, data, size = [], self._data, self._data_size
+        for line in lines:
+            if not line:
+                if size > MAX_EVENT_BYTES:
+                    raise _event_too_large()
+                if data:
+                    event = b"\n".join(data).strip()
+                    events.append(_as_error(event) if self._is_error else event)
+                    data.clear()
+                size, self._is_error = 0, False
+            elif line[:5] == b"data:":
+                data.append(line[5:])
+                size += len(line)
+            elif line in (b"event: error", b"event:error"):
+                self._is_error = True
+        self._data_size = size
+        return events
+
+
+def _as_error(data: bytes) -> bytes:
+    """An event named `error` is one whatever its data says, so every reader gets it in one shape."""
+    import json
+
+    return json.dumps({"type": "error", "error": data.decode(errors="replace") or "no details"}).encode()
+
+
+def _event_too_large() -> TooLarge:
+    return TooLarge(f"one event of the reply is over {MAX_EVENT_BYTES >> 20} MiB")

@@ -1,0 +1,119 @@
+"""What the adapters share in writing a request.
+
+A history is sent again at every step, so each message is encoded once and keeps its bytes.
+"""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
+from typing import Any, TypeVar
+
+import msgspec
+
+from inspan.core import AssistantMessage, Media, Message, ToolCall, ToolSpec
+from inspan.models.providers import Route
+
+Json = dict[str, Any]
+_Encoded = TypeVar("_Encoded", Message, ToolSpec)
+
+EPHEMERAL = {"type": "ephemeral"}
+_KEPT_BYTES = 256 * 1024  # Keeping a larger encoding, an image's above all, would double its memory.
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A lone surrogate, as in a file name that is not UTF-8.
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def encode_each(
+    values: Sequence[_Encoded], route: Route, write: Callable[[_Encoded, Route], list[Json]]
+) -> list[bytes]:
+    """For each value, the JSON objects that `write` makes of it, joined by commas."""
+    key = f"{route.origin} {route.images} {sorted(route.quirks)}"
+
+    def first_time(value: _Encoded) -> bytes:
+        encoded = encode(write(value, route))[1:-1]
+        if len(encoded) <= _KEPT_BYTES:
+            value.__dict__[key] = encoded
+        return encoded
+
+    return [value.__dict__.get(key) or first_time(value) for value in values]
+
+
+def body(fields: Json, **arrays: Sequence[bytes]) -> bytes:
+    """A JSON object of `fields`, less those that are None, and of arrays that are already encoded."""
+    parts = [encode({name: value for name, value in fields.items() if value is not None})[:-1]]
+    for name, items in arrays.items():
+        if items:
+            parts += (b',"%b":[' % name.encode(), b",".join(items), b"]")
+    return b"".join((*parts, b"}"))
+
+
+def bearer_headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def digest(text: str, length: int = 32) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:length]
+
+
+def safe_name(call: ToolCall) -> str:
+    """A model can call a tool by any name, and a provider then refuses that name in the history."""
+    return _UNSAFE.sub("_", call.name)[:64] or "unnamed"
+
+
+def fitted_id(call_id: str, legal: str) -> str:
+    """The id itself if it has the `legal` form, else one that every provider takes."""
+    return call_id if re.fullmatch(legal, call_id) else digest(call_id, 9)
+
+
+def arguments_text(call: ToolCall) -> str:
+    return encode(call.arguments).decode()
+
+
+def base64(media: Media) -> str:
+    return b64encode(media.data).decode()
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{base64(media)}"
+
+
+def visible(text: str, media: Sequence[Media], route: Route) -> tuple[str, Sequence[Media]]:
+    """The text and images to send: on a route that reads none, each image becomes its label line."""
+    if route.images or not media:
+        return text, media
+    return "\n".join(filter(None, (text, *(image.label for image in media)))), ()
+
+
+def own_state(message: AssistantMessage, route: Route) -> Any:
+    return message.state.data if message.state and message.state.origin == route.origin else None
+
+
+def in_reply_order(message: AssistantMessage, route: Route) -> Iterator[tuple[str | ToolCall | None, Json]]:
+    """A reply's text, calls and opaque items as its model made them, each with the fields that go back.
+
+    The state is the `Reader.layout` of that reply. It holds no text or arguments, so edits to those count.
+    """
+    text, calls = message.text, iter(message.tool_calls)
+    layout = own_state(message, route) or ()
+    last_text = max((at for at, entry in enumerate(layout) if "text" in entry), default=None)
+    for at, entry in enumerate(layout):
+        fields = entry.get("fields", {})
+        if "text" in entry:
+            length = len(text) if at == last_text else entry["text"]
+            piece, text = text[:length], text[length:]
+            if piece:
+                yield piece, fields
+        elif "call" not in entry:
+            yield None, fields
+        elif call := next(calls, None):
+            yield call, fields
+    if text:
+        yield text, {}
+    yield from ((call, {}) for call in calls)
