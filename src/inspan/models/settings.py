@@ -1,21 +1,30 @@
 """Which model serves each role, and the stores that keep that choice."""
 
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn, Protocol
 
 import msgspec
+from msgspec import Meta, Struct
+
+from inspan.core import ConfigError
+from inspan.errors import nearest
+from inspan.models.files import inspan_home, locked, read_object, write_object
+from inspan.models.providers import Effort, split_selection
 
 Role = Literal["main", "fast", "fallback"]
 
 
-class ModelSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class ModelSettings(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     model: str | None = None
     fast_model: str | None = None
     fallback_model: str | None = None
-    effort: str | None = None
-    max_output_tokens: int | None = None
+    effort: Effort | None = None
+    max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
 
 
 class SettingsStore(Protocol):
+    """A change that is not valid raises `ConfigError` and changes nothing."""
+
     async def load(self) -> ModelSettings:
         """The settings now. Called before every model call."""
 
@@ -24,3 +33,102 @@ class SettingsStore(Protocol):
 
     async def set(self, key: str, value: str | int | None) -> None:
         """Change one field of `ModelSettings`, or clear it."""
+
+
+_ROLES = {"main": "model", "fast": "fast_model", "fallback": "fallback_model"}
+_JSON_NAMES = dict(zip(ModelSettings.__struct_fields__, ModelSettings.__struct_encode_fields__, strict=True))
+_UNSET = ModelSettings()
+
+
+def _named(name: str, names: dict[str, str], kind: str) -> str:
+    if name not in names:
+        raise ConfigError(f"{name!r} is not a {kind}", hint=nearest(name, names))
+    return names[name]
+
+
+def _merged(base: ModelSettings, values: dict[str, Any], source: object) -> ModelSettings:
+    """`base` under the JSON form `values`. Other keys are not ours: `config.json` may define a whole agent."""
+    if not values:
+        return base
+    try:
+        settings = msgspec.convert(msgspec.to_builtins(base) | values, ModelSettings)
+        for selection in (settings.model, settings.fast_model, settings.fallback_model):
+            if selection is not None:
+                split_selection(selection)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{source}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error.message}", hint=error.hint) from None
+    return settings
+
+
+def _change(key: str, value: object) -> dict[str, object]:
+    change = {_named(key, _JSON_NAMES, "model setting"): value}
+    _merged(_UNSET, change, f"{key} was not changed")
+    return change
+
+
+class MemorySettingsStore:
+    def __init__(self, initial: ModelSettings = _UNSET) -> None:
+        self._settings = _merged(_UNSET, msgspec.to_builtins(initial), "the initial settings")
+
+    async def load(self) -> ModelSettings:
+        return self._settings
+
+    async def set_role(self, role: Role, selection: str | None) -> None:
+        await self.set(_named(role, _ROLES, "role"), selection)
+
+    async def set(self, key: str, value: str | int | None) -> None:
+        self._settings = _merged(self._settings, _change(key, value), key)
+
+
+class LocalSettingsStore:
+    """The workspace's `config.json` over the user's, read on every load. Changes go to the workspace's.
+
+    `home` is inspan's own folder: `INSPAN_HOME`, else `~/.inspan`.
+    """
+
+    def __init__(self, workspace: Path | str = ".", home: Path | str | None = None) -> None:
+        folders = Path(home or inspan_home()), Path(workspace, ".inspan")
+        self._files = [folder.absolute() / "config.json" for folder in folders]
+
+    async def load(self) -> ModelSettings:
+        settings = _UNSET
+        for path in self._files:
+            settings = _merged(settings, read_object(path, ConfigError), path)
+        return settings
+
+    async def set_role(self, role: Role, selection: str | None) -> None:
+        await self.set(_named(role, _ROLES, "role"), selection)
+
+    async def set(self, key: str, value: str | int | None) -> None:
+        change, path = _change(key, value), self._files[-1]
+        async with locked(path.parent, "config", ConfigError):
+            content = read_object(path, ConfigError) | change
+            kept = {name: value for name, value in content.items() if value is not None or name not in change}
+            write_object(path, kept, private=False)
+
+
+class OptionSettings:
+    """The plugin's options over inherited settings. It refuses changes, which the options would hide."""
+
+    def __init__(self, options: ModelSettings, inherited: SettingsStore | None) -> None:
+        self._options, self._inherited = options, inherited
+
+    async def load(self) -> ModelSettings:
+        inherited = await self._inherited.load() if self._inherited else _UNSET
+        if inherited == _UNSET:
+            return self._options
+        return _merged(inherited, msgspec.to_builtins(self._options), "the options")
+
+    async def set_role(self, role: Role, selection: str | None) -> None:
+        self._refuse()
+
+    async def set(self, key: str, value: str | int | None) -> None:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise ConfigError(
+            'under storage="local" the model settings are the options of Models, and cannot be changed',
+            hint='change the options, or use storage="memory"',
+        )

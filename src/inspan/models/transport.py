@@ -1,13 +1,17 @@
 """The port that every call of the models plugin leaves through."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
 from inspan import __version__
 from inspan.errors import InspanError
+from inspan.models.redaction import redact
 
 USER_AGENT = f"inspan/{__version__}"
+CONNECT_SECONDS = 30
+SILENCE_SECONDS = 600  # A reasoning model may send nothing for minutes. A whole reply has no time limit.
 
 
 class TransportError(InspanError):
@@ -24,6 +28,14 @@ class SocketClosed(TransportError):
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
+
+
+class UpgradeRefused(TransportError):
+    """The server answered a WebSocket upgrade with an ordinary HTTP response."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        super().__init__(f"the WebSocket upgrade was refused with HTTP {status}")
+        self.status, self.headers, self.body = status, headers, body
 
 
 class HttpResponse(Protocol):
@@ -63,5 +75,23 @@ class WebSocket(Protocol):
 class WebSocketTransport(ModelsTransport, Protocol):
     """A transport that opens WebSockets too. With any other, `openai-codex` streams over HTTP."""
 
-    async def websocket(self, url: str, *, headers: Mapping[str, str]) -> WebSocket | None:
-        """Connect, or return None if the server answers the upgrade with an ordinary HTTP status."""
+    async def websocket(self, url: str, *, headers: Mapping[str, str]) -> WebSocket:
+        """Connect, or raise `UpgradeRefused` or another `TransportError`."""
+
+
+async def read_start(response: HttpResponse, limit: int = 1 << 20) -> bytes:
+    """A short body, or the start of a long one."""
+    body = b""
+    async for chunk in response.chunks():
+        body += chunk
+        if len(body) >= limit:
+            break
+    return body
+
+
+def request_failure(url: str, cause: str, proxy: str | None = None) -> str:
+    """Names only the URL's origin: its credentials, path and query may be secret."""
+    scheme, _, rest = url.partition("://")
+    host = re.split(r"[/?#]", rest)[0]
+    through = f" through the proxy {proxy}" if proxy else ""
+    return redact(f"the request to {scheme}://{host}{through} failed: {cause.strip()}")

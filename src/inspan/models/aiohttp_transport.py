@@ -1,0 +1,266 @@
+"""The default transport. aiohttp is imported by the first request, since many agents never make one."""
+
+from __future__ import annotations
+
+import os
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from inspan.core import Redacted
+from inspan.models.proxy import Proxy, proxy_rules
+from inspan.models.redaction import header_secrets, redact
+from inspan.models.transport import (
+    CONNECT_SECONDS,
+    SILENCE_SECONDS,
+    USER_AGENT,
+    HttpResponse,
+    SocketClosed,
+    TransportError,
+    UpgradeRefused,
+    WebSocket,
+    read_start,
+    request_failure,
+)
+
+if TYPE_CHECKING:
+    import ssl
+
+    import aiohttp
+
+_MAX_MESSAGE_BYTES = 64 << 20
+_STREAMED_BODY_BYTES = 1 << 20  # aiohttp warns about more than this as one write.
+
+
+class AiohttpTransport:
+    """HTTP and WebSockets on one connection pool, by the proxy rules. Use it with `async with`."""
+
+    def __init__(
+        self,
+        *,
+        proxy: Redacted | str | None = None,
+        no_proxy: str | None = None,
+        ca_bundle: Path | str | None = None,
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
+        self._rules = proxy_rules(proxy, no_proxy, env)
+        self._ca_bundle = ca_bundle or env.get("SSL_CERT_FILE")
+        self._pool: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        if pool := self._pool:
+            self._pool = None
+            await pool.close()
+
+    def request(
+        self, method: str, url: str, *, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AbstractAsyncContextManager[HttpResponse]:
+        return _Call(self, method, url, headers, body)
+
+    async def websocket(self, url: str, *, headers: Mapping[str, str]) -> WebSocket:
+        return await _Call(self, "GET", url, headers, None).upgrade()
+
+    def _session(self) -> aiohttp.ClientSession:
+        if self._pool is None:
+            import aiohttp
+
+            self._pool = _new_session(connector=aiohttp.TCPConnector(limit=0))
+        return self._pool
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        import ssl
+
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["http/1.1"])
+        try:
+            context.load_verify_locations(self._ca_bundle)
+        except OSError as error:
+            raise ValueError(f"{self._ca_bundle} is not a readable PEM file of certificates") from error
+        return context
+
+
+def _new_session(**options: Any) -> aiohttp.ClientSession:
+    import aiohttp
+
+    return aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trust_env=False,
+        **options,
+    )
+
+
+class _Call:
+    """One request, and then its response.
+
+    aiohttp's exceptions hold the request's headers, so ours are raised outside the `except` block, where they
+    get no `__context__`.
+    """
+
+    def __init__(
+        self,
+        transport: AiohttpTransport,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+    ) -> None:
+        self._transport, self._method, self._url, self._sent, self._body = (
+            transport,
+            method,
+            url,
+            headers,
+            body,
+        )
+        self._secure = url[:6].lower() in ("https:", "wss://")
+        self._proxy: Proxy | None = None
+
+    async def __aenter__(self) -> Self:
+        body = self._body
+        data = BytesIO(body) if body and len(body) > _STREAMED_BODY_BYTES else body
+        try:
+            session = self._transport._session()
+            self._accept(
+                await session.request(
+                    self._method, self._url, data=data, allow_redirects=False, **self._route()
+                )
+            )
+            return self
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure
+
+    async def __aexit__(self, *error: object) -> None:
+        self._response.release()  # Closes the connection if the body was not read to its end.
+
+    def chunks(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            if chunk := await self._response.content.readany():
+                return chunk
+        except Exception as error:
+            failure = self._failure(error)
+        else:
+            raise StopAsyncIteration
+        raise failure
+
+    async def upgrade(self) -> WebSocket:
+        import aiohttp
+
+        async def stop_unless_upgraded(request: Any, send: Any) -> Any:
+            # Left alone, ws_connect follows redirects and drops a refusal's body.
+            response = await send(request)
+            if response.status == 101:
+                return response
+            self._accept(response)
+            with_lower_names = {name.lower(): value for name, value in response.headers.items()}
+            async with response:
+                raise UpgradeRefused(response.status, with_lower_names, await read_start(self))
+
+        pool = self._transport._session().connector
+        try:
+            async with _new_session(
+                connector=pool, connector_owner=False, middlewares=[stop_unless_upgraded]
+            ) as session:
+                socket = await session.ws_connect(
+                    self._url,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                    max_msg_size=_MAX_MESSAGE_BYTES,
+                    decode_text=False,
+                    **self._route(),
+                )
+                return _Socket(socket, self)
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure
+
+    def _route(self) -> dict[str, Any]:
+        transport = self._transport
+        options: dict[str, Any] = {"headers": self._sent}
+        proxy = self._proxy = transport._rules.proxy_for(self._url)
+        if proxy:
+            login = {"proxy-authorization": f"Basic {_basic(proxy.login)}"} if proxy.login else {}
+            options["proxy"] = proxy.url
+            if self._secure:
+                options["proxy_headers"] = {"user-agent": USER_AGENT, **login}
+            else:  # The proxy reads this request itself; there is no CONNECT to put the login on.
+                options["headers"] = {**self._sent, **login}
+        if transport._ca_bundle and (self._secure or (proxy and proxy.url.startswith("https:"))):
+            options["ssl"] = transport._tls
+        return options
+
+    def _accept(self, response: aiohttp.ClientResponse) -> None:
+        self._response, self.status, self.headers = response, response.status, response.headers
+        # Without a tunnel the proxy's refusals arrive as responses. A provider's own are JSON.
+        forwarded = self._proxy and not self._secure
+        if forwarded and (self.status == 407 or (self.status >= 400 and "json" not in response.content_type)):
+            response.close()
+            raise self._refusal(self.status, response.reason or "")
+
+    def _refusal(self, status: int, reason: str) -> TransportError:
+        hint = "check the user and password in the proxy's URL" if status == 407 else None
+        return self._error(f"HTTP {status} {reason}", hint, retryable=status in (408, 429) or status >= 500)
+
+    def _failure(self, error: Exception) -> TransportError:
+        import aiohttp
+
+        if isinstance(error, TransportError):
+            return error
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return self._refusal(error.status, error.message)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            hint = "name your certificate authority's PEM file in ca_bundle or SSL_CERT_FILE"
+            return self._error(str(error.certificate_error), hint, retryable=False)
+        cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        return self._error(str(cause) or type(error).__name__, retryable=not isinstance(error, ValueError))
+
+    def _error(self, cause: str, hint: str | None = None, *, retryable: bool = True) -> TransportError:
+        secrets = header_secrets(self._sent)
+        if self._proxy and (login := self._proxy.login):
+            secrets += [Redacted(login.reveal().partition(":")[2]), Redacted(_basic(login))]
+        message = request_failure(self._url, redact(cause, *secrets), self._proxy and str(self._proxy))
+        return TransportError(message, hint=hint, retryable=retryable)
+
+
+def _basic(login: Redacted) -> str:
+    return b64encode(login.reveal().encode()).decode()
+
+
+class _Socket:
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any], call: _Call) -> None:
+        from aiohttp import WSMsgType
+
+        self._socket, self._call, self._types = socket, call, WSMsgType
+
+    async def send(self, text: bytes) -> None:
+        try:
+            return await self._socket.send_frame(text, self._types.TEXT)
+        except Exception as error:
+            failure = self._call._failure(error)
+        raise failure
+
+    async def receive(self) -> bytes:
+        kind, data, reason = await self._socket.receive()
+        if isinstance(data, bytes):
+            return data
+        if kind is self._types.CLOSE:
+            raise SocketClosed(
+                self._call._error(f"the WebSocket closed with code {data} {reason}").message, data
+            )
+        raise SocketClosed(self._call._error(f"the WebSocket was lost: {data or 'no close frame'}").message)
+
+    async def close(self) -> None:
+        await self._socket.close()

@@ -1,0 +1,86 @@
+"""The small JSON files of local storage: read afresh each time, and replaced whole under a lock."""
+
+import os
+import stat
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inspan.core import AuthError
+from inspan.errors import InspanError
+
+_LOCK_SECONDS = 90  # Longer than another process's token request can take.
+
+Failure = Callable[..., InspanError]
+
+
+def inspan_home(env: Mapping[str, str] = os.environ) -> Path:
+    return Path(env.get("INSPAN_HOME") or Path(env.get("HOME") or "~", ".inspan")).expanduser().absolute()
+
+
+def read_object(path: Path, failure: Failure) -> dict[str, Any]:
+    """The file's JSON object, or an empty one if there is no file. Errors quote none of its text."""
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
+        problem = "it is not a regular file"
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        problem = str(error.strerror)
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8"
+    except (msgspec.DecodeError, RecursionError) as error:
+        problem = str(error)
+    raise failure(
+        f"{path} cannot be read: {problem}", hint="repair it or move it away; it has not been changed"
+    )
+
+
+def write_object(path: Path, content: Mapping[str, object], *, private: bool = True) -> None:
+    """Replace the file atomically; a private one is 0600 from its first byte. Call it under `locked`."""
+    target = path.resolve()  # Through a link, as dotfile managers make.
+    text = msgspec.json.format(msgspec.json.encode(content, enc_hook=lambda secret: secret.reveal())) + b"\n"
+    staged = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
+    mode = 0o600 if private else stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666
+    try:
+        with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(target)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A file of `runtime/`, without its version. One that a person wrote may have none."""
+    entries = read_object(path, AuthError)
+    if entries.pop("$version", 1) != 1:
+        raise AuthError(f"{path} is in a format that this inspan does not know", hint="upgrade inspan")
+    return entries
+
+
+def write_versioned(path: Path, entries: Mapping[str, object]) -> None:
+    write_object(path, {"$version": 1, **entries})
+
+
+@asynccontextmanager
+async def locked(folder: Path, name: str, failure: Failure) -> AsyncIterator[None]:
+    """Hold a lock of an `.inspan` folder against other tasks and processes, creating the folder if need be."""
+    from filelock import AsyncFileLock
+
+    try:
+        (folder / "runtime").mkdir(mode=0o700, parents=True, exist_ok=True)
+        for ignore, rules in ((".gitignore", "*\n!config.json\n"), ("runtime/.gitignore", "*\n")):
+            if not os.path.lexists(folder / ignore):
+                (folder / ignore).write_text(rules)
+        async with AsyncFileLock(
+            folder / "runtime" / f"{name}.lock", timeout=_LOCK_SECONDS, run_in_executor=False
+        ):
+            yield
+    except OSError as error:
+        raise failure(f"{folder} cannot be written: {error}") from None

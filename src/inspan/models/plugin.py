@@ -1,0 +1,188 @@
+"""The models plugin: its options, and the services that it builds from them."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
+
+from inspan.core import (
+    Definition,
+    LanguageModel,
+    ModelCatalog,
+    Plugin,
+    Redacted,
+    SessionEnvironment,
+    UtilityLlm,
+    provides,
+)
+from inspan.errors import InspanError
+from inspan.models.access import Access
+from inspan.models.aiohttp_transport import AiohttpTransport
+from inspan.models.auth import MemoryAuthStore
+from inspan.models.catalog import Catalog
+from inspan.models.credentials import ApiKey, AuthStore, Credential, HostCredentials, checked
+from inspan.models.endpoint import Endpoint
+from inspan.models.files import inspan_home
+from inspan.models.local_auth import LocalAuthStore
+from inspan.models.oauth import VENDOR_URLS, SubscriptionUrls
+from inspan.models.providers import Effort, split_selection
+from inspan.models.proxy import proxy_rules, split_http_url
+from inspan.models.router import Router
+from inspan.models.settings import (
+    LocalSettingsStore,
+    MemorySettingsStore,
+    ModelSettings,
+    OptionSettings,
+    SettingsStore,
+)
+from inspan.models.transport import ModelsTransport
+
+
+class _Network(Struct):
+    """The host's transport or our own, with the subscription's URLs."""
+
+    transport: ModelsTransport
+    urls: SubscriptionUrls
+
+
+class _Access(Access):
+    """Private to one plugin instance, which its leading underscore tells the graph."""
+
+
+class Models(Plugin):
+    """Calls the built-in providers and `endpoints`. Select a model as `provider:id`."""
+
+    model: str | None = None
+    fast_model: str | None = None
+    fallback_model: str | None = None
+    endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
+    storage: Literal["local", "memory"] = "local"
+    credentials: Mapping[str, Credential] = field(default_factory=dict)
+    credential_env: Mapping[str, str] = field(default_factory=dict)
+    inherit_previous: bool = True
+    proxy: Redacted | str | None = None
+    no_proxy: str | None = None
+    ca_bundle: Path | str | None = None
+    max_retries: Annotated[int, Meta(ge=0)] = 2
+    effort: Effort | None = None
+    max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.proxy, str) and "@" in self.proxy:  # JSON has no way to say that it is secret.
+            force_setattr(self, "proxy", Redacted(self.proxy))
+
+    def check(self, definition: Definition) -> Iterator[str]:
+        for option in ("model", "fast_model", "fallback_model"):
+            if (selection := getattr(self, option)) is not None:
+                yield from (f"{option}: {problem}" for problem in _problems(split_selection, selection))
+        for name, endpoint in self.endpoints.items():
+            if not name or ":" in name:
+                yield f"endpoints: the name {name!r} cannot be selected as name:model"
+            if not split_http_url(endpoint.url):
+                yield f"endpoints.{name}.url is not an http:// or https:// URL"
+        for provider, credential in self.credentials.items():
+            yield from _problems(checked, provider, credential)
+
+        given = {*definition.services, *definition.offered}
+        if self.storage == "local":
+            in_memory = self._set("credentials", "credential_env") + ["HostCredentials"] * (
+                HostCredentials in given
+            )
+            yield from (f'{name} needs storage="memory"' for name in in_memory)
+        if ModelsTransport in given:
+            for option in self._set("proxy", "no_proxy", "ca_bundle"):
+                yield f"{option} would not apply to the host's ModelsTransport: set it on that transport"
+        else:
+            yield from _problems(proxy_rules, self.proxy, self.no_proxy, definition.environment.env)
+            if (bundle := self._ca_bundle(definition.environment)) and not bundle.is_file():
+                yield f"ca_bundle: there is no file {bundle}"
+
+    @provides
+    async def network(
+        self, environment: SessionEnvironment, hosts: ModelsTransport | None, urls: SubscriptionUrls | None
+    ) -> AsyncIterator[_Network]:
+        if hosts is not None:
+            yield _Network(hosts, urls or VENDOR_URLS)
+            return
+        async with AiohttpTransport(
+            proxy=self.proxy,
+            no_proxy=self.no_proxy,
+            ca_bundle=self._ca_bundle(environment),
+            env=environment.env,
+        ) as transport:
+            yield _Network(transport, urls or VENDOR_URLS)
+
+    @provides
+    async def auth(
+        self, environment: SessionEnvironment, network: _Network, host: HostCredentials | None
+    ) -> AsyncIterator[AuthStore]:
+        env = environment.env
+        store: LocalAuthStore | MemoryAuthStore
+        if self.storage == "local":
+            store = LocalAuthStore(
+                environment.workspace,
+                inspan_home(env),
+                inherit_previous=self.inherit_previous,
+                transport=network.transport,
+                urls=network.urls,
+            )
+        else:
+            seed = {
+                **(await host.load() if host is not None else {}),
+                **{
+                    name: ApiKey(Redacted(env[key]))
+                    for name, key in self.credential_env.items()
+                    if key in env
+                },
+                **self.credentials,
+            }
+            store = MemoryAuthStore(seed, host=host, transport=network.transport, urls=network.urls)
+        async with aclosing(store):
+            yield store
+
+    @provides
+    def settings(self, environment: SessionEnvironment) -> SettingsStore:
+        options = ModelSettings(**{name: getattr(self, name) for name in ModelSettings.__struct_fields__})
+        if self.storage == "memory":
+            return MemorySettingsStore(options)
+        files = LocalSettingsStore(environment.workspace, inspan_home(environment.env))
+        return OptionSettings(options, files if self.inherit_previous else None)
+
+    @provides
+    async def access(
+        self, environment: SessionEnvironment, network: _Network, auth: AuthStore
+    ) -> AsyncIterator[_Access]:
+        local = self.storage == "local"
+        access = _Access(
+            auth, network.transport, self.endpoints, environment.env, local=local, urls=network.urls
+        )
+        async with aclosing(access):
+            yield access
+
+    @provides
+    def language_model(self, access: _Access, settings: SettingsStore) -> LanguageModel:
+        return Router(access, settings, self.max_retries)
+
+    @provides
+    def utility_llm(self, access: _Access, settings: SettingsStore) -> UtilityLlm:
+        return Router(access, settings, self.max_retries, fast=True)
+
+    @provides
+    def catalog(self, access: _Access, settings: SettingsStore) -> ModelCatalog:
+        return Catalog(access, settings)
+
+    def _set(self, *options: str) -> list[str]:
+        return [option for option in options if getattr(self, option)]
+
+    def _ca_bundle(self, environment: SessionEnvironment) -> Path | None:
+        return environment.workspace / Path(self.ca_bundle).expanduser() if self.ca_bundle else None
+
+
+def _problems(check: Callable[..., object], *values: object) -> Iterator[str]:
+    try:
+        check(*values)
+    except InspanError as error:
+        yield f"{error.message} ({error.hint})" if error.hint else error.message

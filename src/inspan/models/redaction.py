@@ -1,0 +1,45 @@
+"""Takes secrets out of text that others wrote, such as a provider's 401."""
+
+import re
+from collections.abc import Mapping
+
+from inspan.core import Redacted
+
+_HIDDEN = "<redacted>"
+_FRAGMENT = 12  # This much of a secret is hidden wherever it appears; less would hide ordinary words.
+
+
+def redact(text: str, *secrets: Redacted | None) -> str:
+    """Hide the secrets, whole, in part or masked (`sk-ab***wxyz`), and the credentials in any URL."""
+    for secret in filter(None, secrets):
+        text = _hide(text, secret.reveal().strip())
+    return re.sub(r"(?<=://)[^/\s]+@", f"{_HIDDEN}@", text)
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[Redacted]:
+    return [
+        Redacted(value.removeprefix("Bearer ").removeprefix("Basic "))
+        for name, value in headers.items()
+        if name.lower() in ("authorization", "proxy-authorization", "x-api-key")
+    ]
+
+
+def _hide(text: str, secret: str) -> str:
+    if not secret:
+        return text
+    if len(secret) < _FRAGMENT:  # Placeholder keys such as "x" are common, and must not eat into words.
+        text = re.sub(
+            rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])" if len(secret) < 6 else re.escape(secret),
+            _HIDDEN,
+            text,
+        )
+    fragments = {secret[at : at + _FRAGMENT] for at in range(len(secret) - _FRAGMENT + 1)}
+
+    def hide_word(word: re.Match[str]) -> str:
+        ends = re.split(r"\*{2,}|\.{3,}|…", word[0].rstrip("."))
+        head, tail = ends[0], ends[-1]
+        masked = len(ends) > 1 and bool(head or tail) and secret.startswith(head) and secret.endswith(tail)
+        repeated = any(word[0][at : at + _FRAGMENT] in fragments for at in range(len(word[0])))
+        return _HIDDEN if masked or repeated else word[0]
+
+    return re.sub(r"[\w*.…+/~-]+", hide_word, text.replace(secret, _HIDDEN) if fragments else text)
