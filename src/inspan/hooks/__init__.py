@@ -1,1 +1,5 @@
-"""The hook dispatcher."""
+"""The dispatcher, which runs plugins' hooks. This folder is copied whole to wherever hooks are installed.
+
+It starts before every guarded tool call, so it imports nothing of inspan's, and on its usual path none of
+`json`, `re`, `subprocess` or `typing`: each would cost about as much as starting Python does.
+"""

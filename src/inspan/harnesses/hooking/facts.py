@@ -1,0 +1,81 @@
+"""Where each harness reads hooks. What it says to them, and its tools, are in `inspan.hooks.dialects`."""
+
+from msgspec import Struct
+
+from inspan.harnesses.target import Target
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    file: str
+    """In the harness's own folder."""
+    user_file: str | None = None
+    events: dict[str, str] = {"PreToolUse": "PreToolUse", "PostToolUse": "PostToolUse", "Stop": "Stop"}
+    """Each of the harness's events that gets an entry, and the portable event that it stands for."""
+    claude_events: tuple[str, ...] = ()
+    """The events at which it understands a hook in Claude's dialect."""
+    limits: dict[str, str] = {}
+    """By event or by effect: what is adapted, beyond the effects that its dialect lacks."""
+
+
+_SHARED_EVENTS = (
+    *("PreToolUse", "PostToolUse", "PermissionRequest", "UserPromptSubmit", "PreCompact"),
+    *("SessionStart", "SessionEnd", "Stop", "SubagentStop"),
+)
+
+FACTS = {
+    "claude": Facts(
+        file="settings.local.json",
+        user_file="settings.json",
+        events={
+            "PreToolUse": "PreToolUse",
+            "PostToolUse": "PostToolUse",
+            "PostToolUseFailure": "PostToolUse",
+            "Stop": "Stop",
+        },
+        claude_events=(
+            *_SHARED_EVENTS,
+            *(
+                "PostToolUseFailure",
+                "PostToolBatch",
+                "PermissionDenied",
+                "UserPromptExpansion",
+                "Notification",
+            ),
+            *("StopFailure", "SubagentStart", "PostCompact", "Setup", "TeammateIdle", "TaskCreated"),
+            *("TaskCompleted", "Elicitation", "ElicitationResult", "ConfigChange", "InstructionsLoaded"),
+            *("WorktreeCreate", "WorktreeRemove", "CwdChanged", "FileChanged", "MessageDisplay"),
+        ),
+    ),
+    "codex": Facts(file="hooks.json", claude_events=(*_SHARED_EVENTS, "SubagentStart", "PostCompact")),
+    "opencode": Facts(
+        file="plugins/inspan.js",
+        limits={
+            "ask": "OpenCode 2 asks for shell and file tools; otherwise, and in OpenCode 1, the call is denied",
+            "allow": "only OpenCode 2 skips its prompt",
+            "Stop": "OpenCode 1 cannot keep going under `opencode run`",
+        },
+    ),
+    "antigravity": Facts(file="hooks.json"),
+    "gemini": Facts(
+        file="settings.json",
+        events={"BeforeTool": "PreToolUse", "AfterTool": "PostToolUse", "AfterAgent": "Stop"},
+    ),
+    "copilot": Facts(
+        file="hooks/inspan.json",
+        events={
+            "preToolUse": "PreToolUse",
+            "postToolUse": "PostToolUse",
+            "postToolUseFailure": "PostToolUse",
+            "agentStop": "Stop",
+        },
+        claude_events=(*_SHARED_EVENTS, "PostToolUseFailure", "Notification"),
+    ),
+    "cursor": Facts(
+        file="hooks.json", events={"preToolUse": "PreToolUse", "postToolUse": "PostToolUse", "stop": "Stop"}
+    ),
+}
+
+
+def hook_file(harness: str, target: Target) -> str:
+    facts = FACTS[harness]
+    return f"{target.folders[harness]}/{facts.user_file if target.user and facts.user_file else facts.file}"

@@ -1,0 +1,94 @@
+"""Hooks in a vendor's dialect: what a harness understands of one."""
+
+import re
+import shlex
+from typing import Any
+
+from msgspec import Struct
+
+from inspan.harnesses.hooking.facts import FACTS
+from inspan.harnesses.hooking.tables import quote_folders
+from inspan.hooks.dialects import DIALECTS
+from inspan.packages.model import VendorHook
+from inspan.packages.names import qualified
+
+# A harness may drop its whole settings file, guards included, for one field of the wrong type.
+_COMMON: dict[str, Any] = {"timeout": int | float, "statusMessage": str, "async": bool}
+_FIELDS: dict[str, dict[str, Any]] = {
+    "claude": _COMMON
+    | dict.fromkeys(("if", "rewakeMessage", "rewakeSummary", "onFailure", "prompt", "model", "url"), str)
+    | {"asyncRewake": bool, "once": bool, "headers": dict, "allowedEnvVars": list},
+    "codex": _COMMON | {"timeout": int},
+    "copilot": {"timeout": int | float, "timeoutSec": int | float, "prompt": str},
+    "cursor": {"timeout": int | float, "prompt": str, "failClosed": bool, "loop_limit": int},
+    "antigravity": {"timeout": int},
+}
+_NEEDS = {"prompt": "prompt", "agent": "prompt", "http": "url"}
+_CLAUDE_ONLY = ("if", "asyncRewake")
+
+
+class Carried(Struct, frozen=True):
+    matcher: str | None = None
+    handlers: list[tuple[dict[str, Any], str | None]] = []
+    """Each handler's fields for the harness, and its shell line. The harness itself runs one with none."""
+    notes: list[str] = []
+
+
+def carry(plugin: str, hook: VendorHook, harness: str) -> Carried:
+    events = FACTS[harness].claude_events if harness in FACTS else ()
+    foreign = hook.dialect != harness
+    if foreign and not (hook.dialect == "claude" and events):
+        return Carried(notes=[f"it is in {hook.dialect}'s own dialect; a portable hooks.json would run here"])
+    if hook.dialect == "claude" and hook.event not in events:
+        return Carried(notes=[f"there is no {hook.event} event"])
+    notes = []
+    if foreign and hook.matcher:
+        theirs, ours = (
+            DIALECTS["claude"].tools,
+            {a for each in DIALECTS[harness].tools.values() for a in each},
+        )
+        names = hook.matcher.split("|")
+        if lacking := [name for name in names if name in theirs and theirs[name][0] not in ours]:
+            notes.append(f"there is no tool like {', '.join(lacking)}")
+        if lacking == names:
+            return Carried(notes=notes)
+    handlers: list[tuple[dict[str, Any], str | None]] = []
+    for handler in hook.handlers:
+        kind, command = str(handler.get("type", "command")), _shell_line(handler, hook.dialect)
+        fields = {"type": kind} | {
+            name: handler[name]
+            for name, wanted in _FIELDS[harness].items()
+            if isinstance(handler.get(name), wanted) and not (name.startswith("time") and handler[name] <= 0)
+        }
+        if foreign and (special := [name for name in _CLAUDE_ONLY if handler.get(name)]):
+            notes.append(f"a handler with `{special[0]}` runs only in Claude")
+        elif kind == "command" and command:
+            handlers.append((fields, command))
+        elif not foreign and _NEEDS.get(kind) in fields:
+            handlers.append((fields, None))
+        else:
+            notes.append(f"a handler of type {kind} with no shell command cannot run here")
+    if foreign and handlers:
+        notes.append("it is in Claude's dialect, and is given this harness's own tool inputs")
+    # A matcher may name one of the plugin's own skills or agents, which are delivered under other names.
+    own = rf"\b{re.escape(plugin)}:([\w-]+)"
+    matcher = hook.matcher and re.sub(own, lambda match: qualified(plugin, match[1]), hook.matcher)
+    return Carried(matcher, handlers, list(dict.fromkeys(notes)))
+
+
+def _shell_line(handler: dict[str, Any], dialect: str) -> str | None:
+    command = handler.get("bash") or handler.get("command")
+    if not isinstance(command, str) or handler.get("shell") == "powershell":
+        return None
+    if isinstance(args := handler.get("args"), list):
+        command = shlex.join([command, *map(str, args)])
+    setup = []
+    if dialect != "claude":  # the others run a plugin's hooks in its folder, or in `cwd` under the project
+        cwd = handler.get("cwd")
+        place = (
+            f'"$CLAUDE_PROJECT_DIR" && cd -- {shlex.quote(cwd)}' if isinstance(cwd, str) else '"$PLUGIN_ROOT"'
+        )
+        setup.append(f"cd {place} || exit")
+    if isinstance(env := handler.get("env"), dict):
+        setup += [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
+    return quote_folders("\n".join([*setup, command]))

@@ -1,0 +1,41 @@
+"""Small files through which one run of the dispatcher tells a later or a parallel one what it did."""
+
+from __future__ import annotations
+
+import os
+import time
+from zlib import crc32
+
+_MANY, _STALE = 200, 3600
+
+
+class Mark:
+    """A mark that cannot be kept acts as one that was never made."""
+
+    def __init__(self, home: str, *key: object) -> None:
+        self._folder = f"{home}/cache/hooks"
+        self._path = f"{self._folder}/{crc32(ascii(key).encode()):08x}"
+
+    def make(self, text: str) -> bool:
+        """False when it is there already."""
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            with open(self._path, "xb") as file:
+                file.write(os.fsencode(text))
+            if len(marks := list(os.scandir(self._folder))) > _MANY:
+                for mark in marks:
+                    if mark.stat().st_mtime < time.time() - _STALE:
+                        os.unlink(mark)
+        except OSError as error:
+            return not (isinstance(error, FileExistsError) and error.filename == self._path)
+        return True
+
+    def take(self) -> str | None:
+        """Removes it, and returns its text."""
+        try:
+            with open(self._path, "rb") as file:
+                text = os.fsdecode(file.read())
+            os.unlink(self._path)
+        except OSError:
+            return None
+        return text

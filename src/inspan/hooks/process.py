@@ -1,0 +1,131 @@
+"""Runs one handler in a process group of its own, with a limit on its time and on its output."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+MAX_OUTPUT = 64 * 1024
+
+
+class Failure(Exception):
+    """A handler gave no usable answer. The text says what it did, such as `timed out after 5 s`."""
+
+
+def run(
+    command: str,
+    stdin: bytes,
+    env: Mapping[str, str],
+    cwd: str,
+    timeout: float,
+    cancelled: Callable[[], bool],
+) -> tuple[int, bytes, bytes]:
+    """The exit code, stdout and stderr of a shell line. What it leaves running in its group is ended."""
+    deadline = time.monotonic() + timeout
+
+    def check(stdout_size: int) -> None:
+        if stdout_size > MAX_OUTPUT:
+            raise Failure(f"printed more than {MAX_OUTPUT // 1024} KiB")
+        if time.monotonic() > deadline:
+            raise Failure(f"timed out after {timeout:g} s")
+        if cancelled():
+            raise Failure("was cancelled")
+
+    try:
+        # The shell changes folder, since `posix_spawn` cannot.
+        return _run(["sh", "-c", f'cd -- "$1" 2>/dev/null; shift; {command}', "sh", cwd], stdin, env, check)
+    except (OSError, ValueError) as error:  # among them, a value that does not fit in the environment
+        raise Failure(f"could not start ({error})") from None
+
+
+if sys.platform == "win32":
+    import subprocess
+    from tempfile import TemporaryFile
+
+    def _run(
+        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int], None]
+    ) -> tuple[int, bytes, bytes]:
+        with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
+            given.write(stdin)
+            given.seek(0)
+            child = subprocess.Popen(argv, stdin=given, stdout=out, stderr=err, env=env)
+            try:
+                while (code := child.poll()) is None:
+                    check(os.fstat(out.fileno()).st_size)
+                    time.sleep(0.005)
+            finally:
+                if child.poll() is None:
+                    subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True)
+            check(os.fstat(out.fileno()).st_size)
+            out.seek(0)
+            err.seek(0)
+            return code, out.read(), err.read(MAX_OUTPUT)
+
+else:
+    import select
+
+    _SIGKILL, _SIGPIPE = 9, 13
+
+    def _run(
+        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int], None]
+    ) -> tuple[int, bytes, bytes]:
+        (its_in, feed), (out, its_out), (err, its_err) = os.pipe(), os.pipe(), os.pipe()
+        ours, theirs = {feed, out, err}, (its_in, its_out, its_err)
+        poller = select.poll()
+        output = {out: b"", err: b""}
+        unsent, pid, code, pause = memoryview(stdin), 0, None, 0.0001
+
+        def close(fd: int) -> None:
+            poller.unregister(fd)
+            ours.remove(fd)
+            os.close(fd)
+
+        try:
+            try:
+                actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)]
+                pid = os.posix_spawn(
+                    "/bin/sh", argv, env, file_actions=actions, setpgroup=0, setsigdef=[_SIGPIPE]
+                )
+            finally:
+                for fd in theirs:
+                    os.close(fd)
+            os.set_blocking(feed, False)
+            for fd in ours:
+                poller.register(fd, select.POLLOUT if fd == feed else select.POLLIN)
+            while True:
+                # A child of the handler may keep the pipes open, so its own exit is what counts.
+                if code is None and (status := os.waitpid(pid, os.WNOHANG))[0]:
+                    code = os.waitstatus_to_exitcode(status[1])
+                ready = poller.poll(20 if ours and code is None else 0)
+                for fd, _ in ready:
+                    if fd == feed:
+                        try:
+                            unsent = unsent[os.write(fd, unsent) :]
+                        except BrokenPipeError:
+                            unsent = unsent[:0]
+                        if not unsent:
+                            close(fd)
+                    elif chunk := os.read(fd, MAX_OUTPUT):
+                        output[fd] = (output[fd] + chunk)[: MAX_OUTPUT + 1]
+                    else:
+                        close(fd)
+                check(len(output[out]))
+                if not ready and code is not None:
+                    return code, output[out], output[err]
+                if not ready and not ours:
+                    time.sleep(pause := min(pause * 1.5, 0.01))
+        finally:
+            for fd in ours:
+                os.close(fd)
+            if pid:
+                try:  # noqa: SIM105 - contextlib is a costly import
+                    os.killpg(pid, _SIGKILL)
+                except OSError:
+                    pass
+                if code is None:
+                    os.waitpid(pid, 0)
