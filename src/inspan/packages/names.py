@@ -4,7 +4,11 @@ import re
 from zlib import crc32
 
 MAX_NAME = 64
-NAME_RULE = f"a name has up to {MAX_NAME} letters, digits, '.', '_' and '-', and starts and ends with a letter or digit"
+NAME_RULE = f"a name has up to {MAX_NAME} letters, digits and inner '.', '_' or '-'"
+STANDARD_NAME_RULE = (
+    f"a plugin's name has up to {MAX_NAME} lowercase letters, digits, '-' and '.', "
+    "starts and ends with a letter or digit, and has no '--' or '..'"
+)
 
 
 def is_safe_name(name: str) -> bool:

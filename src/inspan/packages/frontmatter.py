@@ -1,0 +1,159 @@
+"""Markdown's YAML frontmatter, as JSON values."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from inspan.packages import limits
+from inspan.packages.text import Flaw, line_at
+
+_OPENING = re.compile(r"\s*^---[ \t]*\n", re.M)
+_CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
+_FIELD = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +|$)", re.A)
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+
+
+class Markdown(Struct, frozen=True):
+    fields: dict[str, Any]
+    body: str
+    head: str = ""
+    """All that comes before the body."""
+    mended: tuple[str, ...] = ()
+    """The fields that are not valid YAML, and were read as plain text."""
+
+    def line(self, field: str) -> int:
+        return line_at(self.head, self.head.find(f"\n{field}:") + 1)
+
+
+def parse(text: str) -> Markdown:
+    """Split decoded text. Raises Flaw when it has frontmatter that cannot be understood."""
+    opening = _OPENING.match(text)
+    if not opening:
+        return Markdown({}, text)
+    closing = _CLOSING.search(text, opening.end() - 1)
+    if not closing:
+        raise Flaw("its frontmatter has no closing `---`")
+    source = text[opening.end() : closing.start() + 1]
+    if len(source.encode()) > limits.MANIFEST_BYTES:
+        raise _Excess(f"its frontmatter is past the limit of {limits.MANIFEST_BYTES // limits.MB} MB")
+    mended: list[str] = []
+    try:
+        fields = load_yaml(source)
+    except Flaw as flaw:
+        fields = None if isinstance(flaw, _Excess) else _mend(source, mended)
+        if fields is None:
+            raise Flaw(flaw.reason, line_at(text, opening.end()) - 1 + (flaw.line or 1)) from None
+    if not isinstance(fields, dict | None):
+        raise Flaw("its frontmatter must be `field: value` lines")
+    return Markdown(fields or {}, text[closing.end() :], text[: closing.end()], tuple(mended))
+
+
+def load_yaml(source: str) -> Any:
+    """One YAML document. Only true, false, null and numbers that lose nothing are not strings."""
+    fields = _load_flat(source)
+    return _load_events(source) if fields is None else fields
+
+
+class _Excess(Flaw):
+    """A limit was passed, so there is no point in reading it another way."""
+
+
+def _scalar(plain: str) -> Any:
+    if plain.lower() in _WORDS:
+        return _WORDS[plain.lower()]
+    if plain[-1].isdigit() and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", plain):
+        number = float(plain) if "." in plain else int(plain)
+        return number if str(number) == plain else plain
+    return plain
+
+
+def _load_flat(source: str) -> dict[str, Any] | None:
+    """One-line fields, which is what most files have. Importing PyYAML costs more than reading a plugin."""
+    fields = {}
+    for line in filter(None, source.split("\n")):
+        field = _FIELD.match(line)
+        if not field or not line.isprintable():
+            return None
+        value = line[field.end() :].rstrip(" ")
+        first, inner = value[:1], value[1:-1]
+        if first in ("'", '"') and value[1:].endswith(first) and first not in inner and "\\" not in inner:
+            fields[field[1]] = inner
+        elif first.isalnum() and ": " not in f"{value} " and " #" not in value:
+            fields[field[1]] = _scalar(value)
+        else:
+            return None
+    return fields
+
+
+def _load_events(source: str) -> Any:
+    """Build values from the parser's events: unlike `safe_load`, this can bound depth and aliases."""
+    import yaml
+
+    anchors: dict[str, tuple[Any, int]] = {}
+    stack: list[tuple[list[Any], Any, int]] = [([], None, 0)]  # members so far, opening event, size then
+    size = 0
+    try:
+        for event in yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            before = size
+            if isinstance(event, yaml.CollectionStartEvent):
+                stack.append(([], event, size))
+                size += 1
+                if len(stack) > limits.NESTING:
+                    raise _Excess(f"its YAML is nested past the limit of {limits.NESTING} levels")
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                members, event, before = stack.pop()
+                value = _mapping(members) if isinstance(event, yaml.MappingStartEvent) else members
+            elif isinstance(event, yaml.ScalarEvent):
+                value = _scalar(event.value) if event.implicit[0] else event.value
+                size += len(event.value) + 1
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in anchors:
+                    raise Flaw(f"its YAML is not valid: `*{event.anchor}` has no anchor")
+                value, weight = anchors[event.anchor]
+                size += weight
+            else:
+                continue
+            if size > limits.MANIFEST_BYTES:
+                raise _Excess(f"its YAML expands past the limit of {limits.MANIFEST_BYTES // limits.MB} MB")
+            if event.anchor:
+                anchors[event.anchor] = value, size - before
+            stack[-1][0].append(value)
+    except (yaml.YAMLError, UnicodeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or "it has a character that YAML forbids"
+        raise Flaw(f"its YAML is not valid: {problem}", mark.line + 1 if mark else None) from None
+    return next(iter(stack[0][0]), None)
+
+
+def _mapping(members: list[Any]) -> dict[str, Any]:
+    fields = dict(zip(map(str, members[::2]), members[1::2], strict=True))
+    merged = fields.pop("<<", [])
+    for base in merged if isinstance(merged, list) else [merged]:
+        fields = {**base, **fields} if isinstance(base, dict) else fields
+    return fields
+
+
+def _mend(source: str, mended: list[str]) -> dict[str, Any] | None:
+    """Read field by field, taking prose that breaks YAML (`Use when: x`) as the text that was meant."""
+    chunks = re.split(r"\n(?=[a-z][\w-]*:(?:\s|$))", source)
+    if "&" in source and re.search(r"[\s\[{,]&\w+\s.*\*\w", source, re.S):
+        return None  # aliases would be given a fresh limit in each field
+    fields: dict[str, Any] = {}
+    for chunk in chunks:
+        name, _, value = chunk.partition(":")
+        try:
+            field = load_yaml(f"{chunk}\n")
+        except _Excess:
+            return None
+        except Flaw:
+            is_prose = name in ("description", "argument-hint") or value.lstrip(" ")[:1].isalnum()
+            if not is_prose or not _FIELD.match(f"{name}:"):
+                return None
+            field = {name: " ".join(value.split())}
+            mended.append(name)
+        if not isinstance(field, dict | None):
+            return None
+        fields.update(field or {})
+    return fields

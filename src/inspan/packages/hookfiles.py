@@ -1,0 +1,160 @@
+"""Hook groups, from the portable `hooks.json` or from a vendor's dialect."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from inspan.errors import nearest
+from inspan.packages.model import Dialect, Effect, Event, Handler, Hook, VendorHook
+from inspan.packages.reading import Config, Reading
+from inspan.packages.text import Flaw, typed
+
+TOOL_ALIASES = (
+    *("shell", "file.read", "file.write", "file.edit"),
+    *("search.files", "search.web", "agent.spawn", "agent.message"),
+)
+
+
+def read_hooks(reading: Reading) -> tuple[tuple[Hook, ...], tuple[VendorHook, ...]]:
+    defaults = ["hooks.json", "hooks/hooks.json"]
+    portable: list[Hook] = []
+    vendor: list[VendorHook] = []
+    counts: Counter[str] = Counter()
+    for config in reading.configs("hook", "hooks", defaults if reading.manifest.at_root else defaults[::-1]):
+        groups = list(_groups(reading, config))
+        is_portable = config.file == "hooks.json" and _is_portable(reading, config, groups)
+        for event, group, line in groups:
+            stem = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", event).lower()
+            counts[stem] += 1
+            label = str(group.get("name") or f"{stem}-{counts[stem]}")
+            with reading.boundary("hook", label, config.file, line):
+                fields = _portable(event, group) if is_portable else _vendor(reading, config, group)
+                name = reading.claim("hook", label, config.file, line)
+                fields |= {"name": name, "file": config.file, "line": line, "event": event}
+                if is_portable:
+                    portable.append(Hook(**fields))
+                    continue
+                vendor.append(VendorHook(**fields))
+                if "effect" in group:
+                    reason = (
+                        "`effect` is ignored: it counts only in a root hooks.json beside a root plugin.json"
+                    )
+                    reading.note("hook", name, config.file, reason, line, error=True)
+    return tuple(portable), tuple(vendor)
+
+
+def _is_name_keyed(config: Config) -> bool:
+    """Antigravity's shape: each top-level key names a hook, and maps events to groups."""
+    return "hooks" not in config.value and any(isinstance(value, dict) for value in config.value.values())
+
+
+def _groups(reading: Reading, config: Config) -> Iterator[tuple[str, dict[str, Any], int]]:
+    """Each group with its event and line, whatever the dialect."""
+    tables: dict[tuple[str, ...], Any]
+    if _is_name_keyed(config):
+        tables = {(name,): table for name, table in config.value.items() if isinstance(table, dict)}
+    elif "hooks" in config.value:
+        tables = {("hooks",): config.value["hooks"]}
+    else:
+        tables = {(): {key: value for key, value in config.value.items() if isinstance(value, list)}}
+
+    def refuse(reason: str, *keys: str | int) -> None:
+        name = str(keys[1] if len(keys) > 1 else config.file)
+        reading.note("hook", name, config.file, reason, config.line(*keys), skipped=True, error=True)
+
+    for keys, table in tables.items():
+        if not isinstance(table, dict):
+            refuse("`hooks` must map events to lists of groups", *keys)
+        elif table.get("enabled") is False:
+            reason = "the plugin ships it switched off"
+            reading.note("hook", keys[0], config.file, reason, config.line(*keys), skipped=True)
+        else:
+            for event, groups in table.items():
+                if isinstance(groups, list) and all(isinstance(group, dict) for group in groups):
+                    yield from (
+                        (event, group, config.line(*keys, event, at)) for at, group in enumerate(groups)
+                    )
+                elif event != "enabled":
+                    refuse(f"`{event}` must be a list of objects", *keys, event)
+
+
+def _is_portable(reading: Reading, config: Config, groups: list[tuple[str, dict[str, Any], int]]) -> bool:
+    """Vendors have a root plugin.json too, so without `$schema` the groups must use portable words."""
+    if any("effect" in group for _, group, _ in groups):
+        return reading.manifest.at_root
+    if _is_name_keyed(config) or (
+        "version" in config.value and not any("hooks" in group for _, group, _ in groups)
+    ):
+        return False
+    tools = (tool for _, group, _ in groups for tool in str(group.get("matcher")).split("|"))
+    return reading.manifest.standard or (reading.manifest.at_root and any(map(_is_portable_tool, tools)))
+
+
+def _is_portable_tool(tool: str) -> bool:
+    return tool in TOOL_ALIASES or (tool.startswith("native:") and tool != "native:")
+
+
+def _portable(event: str, group: dict[str, Any]) -> dict[str, Any]:
+    """A mistyped word would quietly turn a guard into nothing, so every word is checked."""
+    _require("event", event, get_args(Event))
+    for field in group:
+        _require("field", field, ("matcher", "effect", "hooks", "name", "description"))
+    effect = group.get("effect", "observe")
+    _require("effect", effect, get_args(Effect))
+    if effect == "transform" and event != "PreToolUse":
+        raise Flaw("only a PreToolUse hook can transform")
+    written = typed(group.get("matcher", ""), str, "matcher").strip()
+    matcher = () if written in ("", "*") else tuple(tool.strip() for tool in written.split("|"))
+    for tool in matcher:
+        if not _is_portable_tool(tool):
+            raise Flaw(f"unknown tool {tool!r}: use {', '.join(TOOL_ALIASES)} or native:<tool>")
+    if matcher and event == "Stop":
+        raise Flaw("a Stop hook has no tool to match: remove `matcher`")
+    return {
+        "matcher": matcher,
+        "effect": effect,
+        "handlers": tuple(map(_handler, _handlers(group.get("hooks")))),
+    }
+
+
+def _handler(handler: dict[str, Any]) -> Handler:
+    for field in handler:
+        _require("handler field", field, ("type", "command", "timeout"))
+    _require("handler type", handler.get("type", "command"), ("command",))
+    command = typed(handler.get("command", ""), str, "command")
+    if not command.strip() or "\0" in command:
+        raise Flaw("a handler needs a `command`")
+    timeout = typed(handler.get("timeout"), float | None, "timeout")
+    if timeout is not None and timeout <= 0:
+        raise Flaw("`timeout` must be a positive number of seconds")
+    return Handler(command, timeout)
+
+
+def _handlers(written: object) -> tuple[dict[str, Any], ...]:
+    handlers: tuple[dict[str, Any], ...] = typed(written or (), tuple[dict[str, Any], ...], "hooks")
+    if not handlers:
+        raise Flaw("`hooks` must list at least one handler")
+    return handlers
+
+
+def _require(what: str, word: object, known: tuple[str, ...]) -> None:
+    if word not in known:
+        raise Flaw(f"unknown {what} {word!r}: {nearest(str(word), known)}")
+
+
+def _vendor(reading: Reading, config: Config, group: dict[str, Any]) -> dict[str, Any]:
+    dialect: Dialect
+    if _is_name_keyed(config):
+        dialect = "antigravity"
+    elif "hooks" in group:
+        dialect = "claude"
+    else:
+        source = reading.manifest.source
+        from_cursor = "cursor" in config.file or (source and source.path.startswith(".cursor-plugin"))
+        dialect = "cursor" if from_cursor or not group.keys() & {"type", "bash", "powershell"} else "copilot"
+    return {
+        "dialect": dialect,
+        "matcher": typed(group.get("matcher"), str | None, "matcher"),
+        "handlers": _handlers(group.get("hooks", [group])),
+    }

@@ -1,0 +1,127 @@
+"""Name what a plugin holds that is not delivered, once its components have been read."""
+
+import posixpath
+
+from inspan.packages.documents import SKILL_FILE
+from inspan.packages.manifest import VENDOR_FIELDS
+from inspan.packages.model import Skill
+from inspan.packages.reading import Reading
+
+_ONE_VENDOR = "only one vendor's harness has this, and it has no portable form"
+_VENDOR_PLACES = {
+    ".app.json": "app",
+    ".lsp.json": "lsp",
+    "lsp.json": "lsp",
+    "bin": "bin",
+    "rules": "rules",
+    "instructions": "rules",
+    "output-styles": "output-style",
+    "themes": "theme",
+    "monitors": "monitor",
+    "workflows": "workflow",
+    "settings.json": "settings",
+    "gemini-extension.json": "extension",
+}
+_CONFIGS = {
+    **dict.fromkeys(("mcp.json", ".mcp.json", "mcp_config.json", ".github/mcp.json"), "mcp"),
+    **dict.fromkeys(("hooks.json", "hooks/hooks.json"), "hook"),
+}
+_FOLDERS = {"skills": "skill", "commands": "skill", "agents": "agent"}
+_NAMESPACES = ("com.", "org.", "io.", "dev.", "net.", "ai.", "app.", "sh.")
+
+
+def name_leftovers(reading: Reading, skills: tuple[Skill, ...]) -> None:
+    folders = {skill.folder for skill in skills if skill.folder is not None}
+    for path, reason in reading.tree.left_out.items():
+        parts = path.split("/")
+        is_skill = parts[0] == "skills" and len(parts) > 1 and parts[2:] in ([], [SKILL_FILE])
+        kind, name = ("skill", parts[1]) if is_skill else ("file", path)
+        reading.note(kind, name, path, reason, skipped=True, error=True)
+    _name_declared(reading)
+    if "" not in folders:  # otherwise the whole tree is one skill's files
+        _name_places(reading)
+    if not reading.manifest.selects_skills:
+        _name_skills(reading, folders)
+
+
+def _name_declared(reading: Reading) -> None:
+    manifest = reading.manifest
+    for field, kind in {**VENDOR_FIELDS, "extensions": "extension"}.items():
+        if value := manifest.fields.get(field):
+            file, line = manifest.place(field)
+            reason = (
+                "a plugin that it depends on must be added by hand" if kind == "dependency" else _ONE_VENDOR
+            )
+            for name in value if isinstance(value, dict | list) else [value]:
+                label = str(name.get("name", field) if isinstance(name, dict) else name)
+                reading.note(kind, label.removeprefix("./").rstrip("/"), file, reason, line, skipped=True)
+
+
+def _name_places(reading: Reading) -> None:
+    files, shared = reading.tree.files, not reading.manifest.reads_defaults
+    unselected = "the marketplace entry selects only skills"
+    named = {note.name for note in reading.notes}
+    for top in dict.fromkeys(path.partition("/")[0] for path in files):
+        if top in _VENDOR_PLACES and top not in named:
+            reason = "it is kept with the plugin, but is not put on PATH" if top == "bin" else _ONE_VENDOR
+            reading.note(_VENDOR_PLACES[top], top, top, reason, skipped=True, quiet=_is_support(reading, top))
+        elif top.startswith(_NAMESPACES) and top not in files and top not in named:
+            reading.note("extension", top, top, _ONE_VENDOR, skipped=True)
+        elif top in _FOLDERS and top in files:
+            reading.note(
+                _FOLDERS[top], top, top, "it must be a folder, and is a file", skipped=True, error=True
+            )
+    for path, kind in _CONFIGS.items():
+        if path in files and path not in reading.seen:
+            if kind == "mcp" and reading.manifest.standard:
+                reason = "an Agent Plugins package takes its servers from mcp.json alone"
+            else:
+                reason = "another file of the plugin configures these"
+            reading.note(kind, path, path, unselected if shared else reason, skipped=True)
+    for path in (*reading.under("commands"), *reading.under("agents")):
+        if path not in reading.seen:
+            reason = unselected if shared else "it is not a Markdown definition"
+            quiet = path.endswith(("README.md", ".gitkeep", "/openai.yaml"))
+            reading.note("file", path, path, reason, skipped=True, quiet=quiet)
+    for path in ("AGENTS.md", "CLAUDE.md", "GEMINI.md"):
+        if path in files and path not in reading.seen:
+            reason = (
+                "only an AGENTS.md beside a root plugin.json is instructions; this may be for contributors"
+            )
+            reading.note("instructions", path, path, reason, skipped=True)
+
+
+def _is_support(reading: Reading, top: str) -> bool:
+    """In the standard's layout `bin/` is only where a server's program lives."""
+    return top == "bin" and reading.manifest.standard
+
+
+def _name_skills(reading: Reading, folders: set[str]) -> None:
+    for path in reading.tree.files:
+        if path[-len(SKILL_FILE) :].upper() != SKILL_FILE.upper() or path in reading.seen:
+            continue
+        folder, file = posixpath.split(path)
+        name, parts = posixpath.basename(folder) or reading.name, path.split("/")
+        owners = [
+            owner for at in range(len(parts)) if (owner := posixpath.join("", *parts[:at], "")) in folders
+        ]
+        if file == SKILL_FILE and owners:
+            reason = f"it is delivered as a file of {owners[0]}{SKILL_FILE}, and not as a skill of its own"
+            reading.note("skill", name, path, reason)
+        elif file == SKILL_FILE:
+            reason = f"a skill must be at skills/<name>/{SKILL_FILE}"
+            reading.note("skill", name, path, reason, skipped=True)
+        elif len(file) == len(SKILL_FILE) and parts[0] == "skills" and not owners:
+            reading.note(
+                "skill", name, path, f"its file must be named {SKILL_FILE}", skipped=True, error=True
+            )
+    held = {path.split("/")[1] for path in reading.under("skills") if path.upper().endswith("/SKILL.MD")}
+    held |= {path.split("/")[1] for path in reading.tree.left_out if path.startswith("skills/")}
+    for name in dict.fromkeys(path.split("/")[1] for path in reading.under("skills")):
+        path = f"skills/{name}"
+        is_folder = path not in reading.tree.files
+        if name not in held and (is_folder or (name.endswith(".md") and name != "README.md")):
+            reason = (
+                f"it has no {SKILL_FILE}" if is_folder else f"a skill must be at skills/<name>/{SKILL_FILE}"
+            )
+            reading.note("skill", name, path, reason, skipped=True)

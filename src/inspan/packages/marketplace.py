@@ -1,0 +1,257 @@
+"""Read any marketplace into one typed Marketplace."""
+
+import os
+import posixpath
+import re
+from pathlib import Path
+from typing import Any
+
+from inspan.errors import InspanError, nearest
+from inspan.packages import limits
+from inspan.packages.manifest import MANIFESTS, PORTABLE_FIELDS, VENDOR_FIELDS, VENDOR_FOLDERS, BadManifest
+from inspan.packages.model import Entry, Marketplace, Note, Remote
+from inspan.packages.names import MAX_NAME, NAME_RULE, is_safe_name, slug
+from inspan.packages.text import Flaw, JsonFile, decode, inner_path
+
+LOCATIONS = ("marketplace.json", *(f"{folder}/marketplace.json" for folder in VENDOR_FOLDERS))
+_DECLARED = frozenset({*PORTABLE_FIELDS, *VENDOR_FIELDS, "strict"})
+_SKILL_PLACES = (
+    ("skills/*/SKILL.md", "skills/*/*/SKILL.md"),
+    ("SKILL.md",),
+    ("*/SKILL.md", ".agents/skills/*/SKILL.md", ".claude/skills/*/SKILL.md", ".github/skills/*/SKILL.md"),
+)
+
+
+def read_marketplace(root: str | os.PathLike[str], name: str | None = None) -> Marketplace:
+    """The marketplace in a folder. `name`, else the folder's, names one that does not name itself."""
+    root = Path(os.path.realpath(root))
+    if not root.is_dir():
+        raise InspanError(f"{root} is not a folder", hint="give the folder that holds the marketplace")
+    fallback = _safe(name or root.name) or "local"
+    path = next((path for path in LOCATIONS if os.path.isfile(root / path)), None)
+    if path is None:
+        return _unlisted(root, fallback)
+    try:
+        return _listed(JsonFile(path, _read(root, path), limits.MARKETPLACE_BYTES), fallback)
+    except Flaw as flaw:
+        raise BadManifest(fallback, path, flaw) from None
+
+
+def find_entry(market: Marketplace, name: str) -> Entry:
+    """The usable entry of that name, or of the name that it now has."""
+    current, followed = name, set()
+    while current not in market.entries and current in market.renames and current not in followed:
+        followed.add(current)
+        current = market.renames[current]
+    entry = market.entries.get(current)
+    if entry is None:
+        raise InspanError(f"{market.name} has no plugin called {name!r}", hint=nearest(name, market.entries))
+    if entry.problem:
+        raise InspanError(
+            f"{name}@{market.name} cannot be used: {entry.problem}",
+            hint="the marketplace must mend its entry",
+        )
+    return entry
+
+
+def folder_of(root: str | os.PathLike[str], relative: str) -> Path:
+    """A plugin's folder in a marketplace or a repository, proven to lie inside it once links are followed."""
+    folder = _inside(Path(os.path.realpath(root)), relative)
+    if folder is None or not folder.is_dir():
+        fault = "leaves" if folder is None else "is not a folder of"
+        raise InspanError(
+            f"the source {relative!r} {fault} {root}", hint="the marketplace must mend its entry"
+        )
+    return folder
+
+
+def _inside(root: Path, relative: str) -> Path | None:
+    if (path := inner_path(relative)) is None:
+        return None
+    real = Path(os.path.realpath(root / path))
+    return real if real.is_relative_to(root) and ".git" not in real.parts[len(root.parts) :] else None
+
+
+def _read(root: Path, relative: str) -> bytes:
+    if (path := _inside(root, relative)) is None:
+        raise Flaw("it is a link that leaves the marketplace")
+    try:
+        with path.open("rb") as stream:
+            return stream.read(min(path.stat().st_size, limits.MARKETPLACE_BYTES + 1))
+    except OSError as error:
+        raise Flaw(f"it cannot be read: {error.strerror}") from None
+
+
+def _safe(name: str) -> str:
+    return name if is_safe_name(name) else slug(name)[:MAX_NAME].rstrip("-")
+
+
+def _listed(source: JsonFile, fallback: str) -> Marketplace:
+    top = source.value
+    name = top.get("name", fallback)
+    if isinstance(name, str) and not re.search(r"[/\\]|\.\.", name):
+        name = _safe(name)  # some are titles, such as "Team Tools"
+    if not isinstance(name, str) or not is_safe_name(name):
+        raise Flaw(f"`name` is {top['name']!r}, but {NAME_RULE}", source.line("name"))
+    if not isinstance(top.get("plugins"), list):
+        raise Flaw("`plugins` must be a list", source.line("plugins"))
+    metadata = _object(top.get("metadata"))
+    base = _text(metadata.get("pluginRoot"))
+    entries: dict[str, Entry] = {}
+    notes = []
+    for index, item in enumerate(top["plugins"]):
+        entry = _entry(_object(item), base, f"#{index + 1}")
+        problem = "an earlier entry has the same name" if entry.name in entries else entry.problem
+        entries.setdefault(entry.name, entry)
+        if problem:
+            line = source.line("plugins", index)
+            notes.append(
+                Note(
+                    kind="plugin",
+                    name=entry.name,
+                    file=source.path,
+                    line=line,
+                    reason=problem,
+                    skipped=True,
+                    error=True,
+                )
+            )
+    return Marketplace(
+        name=name,
+        description=_text(top.get("description")) or _text(metadata.get("description")),
+        manifest=source.path,
+        entries=entries,
+        renames={old: new for old, new in _object(top.get("renames")).items() if isinstance(new, str)},
+        notes=tuple(notes),
+    )
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _entry(item: dict[str, Any], base: str, position: str) -> Entry:
+    name, problem = _text(item.get("name")), None
+    source: str | Remote = ""
+    try:
+        if not is_safe_name(name):
+            raise Flaw(f"its name is {item.get('name')!r}, but {NAME_RULE}")
+        source = _source(item.get("source"), base)
+    except Flaw as flaw:
+        problem = flaw.reason
+    keywords: list[object] = []
+    for field in ("keywords", "tags", "category"):
+        if value := item.get(field):
+            keywords += value if isinstance(value, list) else [value]
+    declared = {field: value for field, value in item.items() if field in _DECLARED}
+    if declared.get("strict") is False:  # the entry is the manifest
+        declared |= {field: item[field] for field in ("description", "version") if field in item}
+    return Entry(
+        name=name or position,
+        description=_text(item.get("description")),
+        keywords=tuple(word for word in keywords if isinstance(word, str)),
+        source=source,
+        declared=declared,
+        problem=problem,
+    )
+
+
+def _source(given: object, base: str) -> str | Remote:
+    if isinstance(given, str) and given:
+        given = {"source": "url", "url": given} if _is_url(given) else {"source": "local", "path": given}
+    if not isinstance(given, dict):
+        raise Flaw("it has no `source`")
+    kind, url, path = given.get("source", "local"), _text(given.get("url")), _text(given.get("path"))
+    if kind == "local" and path:
+        return _folder(path if path.startswith(".") else posixpath.join(base, path))
+    if kind == "url" and (url == "." or url.startswith("./")):  # the marketplace's own repository
+        return _folder(posixpath.join(url, path))
+    if kind not in ("github", "url", "git", "git-subdir"):
+        raise Flaw(
+            "its source has no `path`" if kind == "local" else f"sources of kind {kind!r} are not supported"
+        )
+    url = url or _text(given.get("repo"))
+    if not _is_url(url):
+        if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", url):
+            raise Flaw("its source needs a Git `url`, or a `repo` such as owner/name")
+        url = f"https://github.com/{url.removesuffix('.git')}.git"
+    ref, sha = given.get("ref") or None, given.get("sha") or given.get("commit") or None
+    if ref is not None and not (
+        isinstance(ref, str) and re.fullmatch(r"[^\0- ~^:?*\[\\+-][^\0- ~^:?*\[\\]*", ref)
+    ):
+        raise Flaw(f"{ref!r} is not a Git branch or tag")
+    if sha is not None and not (
+        isinstance(sha, str) and re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", sha)
+    ):
+        raise Flaw(f"{sha!r} is not a full commit id")
+    folder = _folder(path)
+    if folder in VENDOR_FOLDERS:  # some point at the manifest's folder, and mean the plugin around it
+        folder = ""
+    return Remote(url, folder, ref, sha and sha.lower())
+
+
+def _is_url(text: str) -> bool:
+    return (
+        ":" in text
+        and re.fullmatch(r"(?:(?:https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:)[^\0-\x1f-][^\0-\x1f]*", text)
+        is not None
+    )
+
+
+def _folder(path: str) -> str:
+    if (folder := inner_path(path)) is None:
+        raise Flaw(f"its source {path!r} leaves the repository")
+    return folder
+
+
+def _unlisted(root: Path, name: str) -> Marketplace:
+    """A repository with no list: one plugin, or skills, each a plugin and together one named after it."""
+    if path := next((path for path in MANIFESTS if os.path.isfile(root / path)), None):
+        try:
+            fields = JsonFile(path, _read(root, path)).value
+        except Flaw as flaw:
+            raise BadManifest(name, path, flaw) from None
+        entry = Entry(
+            name=_safe(_text(fields.get("name"))) or name, description=_text(fields.get("description"))
+        )
+        return Marketplace(name=name, description=entry.description, entries={entry.name: entry})
+    for patterns in _SKILL_PLACES:
+        if found := {
+            file.relative_to(root).parts[:-1] for pattern in patterns for file in root.glob(pattern)
+        }:
+            break
+    else:
+        raise InspanError(
+            f"{root} is not a marketplace: it has no marketplace.json, plugin.json or skills",
+            hint="give the folder that holds marketplace.json, .claude-plugin/ or skills/",
+        )
+    folders = sorted("/".join(parts) for parts in found if not parts or parts[:-1] not in found)
+    entries: dict[str, Entry] = {}
+    for folder in folders:
+        label = _safe(posixpath.basename(folder)) or name
+        entry = _skill_entry(root, folder, _safe(folder) if label in entries else label)
+        entries.setdefault(entry.name, entry)
+    if name not in entries:
+        description = f"Every skill of {name}"
+        entries[name] = Entry(
+            name=name, description=description, declared={"skills": folders, "strict": False}
+        )
+    return Marketplace(name=name, entries=entries)
+
+
+def _skill_entry(root: Path, folder: str, name: str) -> Entry:
+    from inspan.packages.frontmatter import parse
+
+    file = posixpath.join(folder, "SKILL.md")
+    try:
+        page = parse(decode(_read(root, file)))
+    except Flaw as flaw:
+        return Entry(name=name, problem=f"{file}:{flaw.line or 1}: {flaw.reason}")
+    description = _text(page.fields.get("description")).strip()
+    if folder and "../" in page.body:  # it needs its neighbours' files
+        return Entry(name=name, description=description, declared={"skills": [folder], "strict": False})
+    return Entry(name=name, description=description, source=folder)

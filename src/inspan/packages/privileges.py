@@ -1,0 +1,105 @@
+"""All that a package would run, be allowed or be sent: what a person approves before it is delivered."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from inspan.packages.documents import SKILL_FILE, tool_list
+from inspan.packages.frontmatter import Markdown, parse
+from inspan.packages.model import Package, Privilege, Server, Skill
+from inspan.packages.text import Flaw, decode
+
+_INLINE_COMMAND = r"!(?<!\S!)`([^`]+)`"
+_COMMAND_BLOCK = r"```!(.*?)(?:```|\Z)"
+# Claude Code wants a space before the `!`. OpenCode does not, so it also runs what follows `println!`.
+_STRAY_COMMAND = r"!(?<=\S!)`(?=([^`]+)`)"
+_GEMINI_COMMANDS = r"!\{([^}]*)"
+# The spellings that some harness expands, whether or not the plugin's own format does.
+_VARIABLES = r"\$\{?(?:env:)?([A-Za-z_]\w*)|\{env:([^}]*)\}|\{(file:[^}]*)\}"
+_FIELDS = {
+    "hooks": "runs the hooks",
+    "mcpServers": "starts the servers",
+    "permissionMode": "sets permissions to",
+}
+
+
+def privileges(package: Package) -> list[Privilege]:
+    found = [
+        Privilege("hook", hook.name, f"runs on {hook.event} ({hook.effect})", handler.command)
+        for hook in package.hooks
+        for handler in hook.handlers
+    ]
+    found += [
+        Privilege("hook", hook.name, f"runs on {hook.event}", _vendor_command(handler))
+        for hook in package.vendor_hooks
+        for handler in hook.handlers
+    ]
+    for server in package.servers:
+        found += (Privilege("mcp", server.name, *claim) for claim in _server_claims(server))
+    nested = [path for path in package.tree.files if path.endswith(f"/{SKILL_FILE}")]
+    for skill in package.skills:
+        for page in _pages(package, skill, nested):
+            found += (Privilege("skill", skill.name, *claim) for claim in _skill_claims(page, skill))
+    for agent in package.agents:
+        found += (Privilege("agent", agent.name, *claim) for claim in _field_claims(agent.frontmatter))
+    return list(dict.fromkeys(found))
+
+
+def _json(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _vendor_command(handler: dict[str, Any]) -> str:
+    """Just the command when that is all there is; anything more is shown whole."""
+    rest = {
+        key: value
+        for key, value in handler.items()
+        if key not in ("type", "timeout", "timeoutSec", "matcher")
+    }
+    return _json(next(iter(rest.values())) if rest.keys() in ({"command"}, {"bash"}) else rest)
+
+
+def _server_claims(server: Server) -> Iterator[tuple[str, str]]:
+    if server.transport == "stdio":
+        words = [*(f"{name}={value}" for name, value in server.env.items()), server.command, *server.args]
+        yield (
+            "runs",
+            " ".join(word if re.fullmatch(r"[\w${}=:@./-]+", word) else shlex.quote(word) for word in words),
+        )
+    elif variables := re.findall(
+        _VARIABLES, " ".join([server.url, *server.headers, *server.headers.values()])
+    ):
+        host = re.split(r"[/?#\\]", server.url.partition("://")[2] or server.url)[0].rpartition("@")[2]
+        yield "sends", f"{', '.join(dict.fromkeys(map(''.join, variables)))} to {host}"
+
+
+def _pages(package: Package, skill: Skill, skill_files: list[str]) -> Iterator[Markdown]:
+    """The skill's own text, and each SKILL.md inside its folder, which several harnesses load as well."""
+    yield Markdown(skill.frontmatter, skill.body)
+    for path in skill_files if skill.folder is not None else ():
+        if path != skill.file and path.startswith(skill.folder or ""):
+            data = package.tree.files[path].data
+            try:
+                yield parse(decode(data))
+            except Flaw:
+                yield Markdown({}, data.decode(errors="replace"))
+
+
+def _skill_claims(page: Markdown, skill: Skill) -> Iterator[tuple[str, str]]:
+    if "!`" in page.body or "`!" in page.body:
+        for command in re.findall(_INLINE_COMMAND, page.body) + re.findall(_COMMAND_BLOCK, page.body, re.S):
+            yield "runs", command.strip()
+        for stray in re.findall(_STRAY_COMMAND, page.body):
+            yield "has text that OpenCode takes for a command", stray.strip()
+    if not skill.model_invocable and "!{" in page.body:
+        yield from (("runs", command) for command in re.findall(_GEMINI_COMMANDS, page.body))
+    if tools := tool_list(page.fields.get("allowed-tools")):
+        yield "may use without asking", ", ".join(tools)
+    yield from _field_claims(page.fields)
+
+
+def _field_claims(fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    return ((action, _json(fields[field])) for field, action in _FIELDS.items() if fields.get(field))

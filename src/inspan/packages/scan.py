@@ -1,0 +1,91 @@
+"""Read a plugin's folder into a Tree. This is all the I/O that a plugin needs."""
+
+import os
+import stat
+from collections.abc import Mapping
+from typing import Any
+
+from inspan.errors import InspanError
+from inspan.packages import limits
+from inspan.packages.tree import File, Tree
+
+_IGNORED = frozenset({".git", ".inspan", "__pycache__", ".ds_store"})
+
+
+def read_tree(root: str | os.PathLike[str], declared: Mapping[str, Any] | None = None) -> Tree:
+    """Every file under `root`. The limits are checked before any content is read."""
+    files = {}
+    try:
+        found, left_out = _survey(os.path.realpath(root))
+        for path, (source, mode) in sorted(found.items()):
+            with open(source, "rb", buffering=0) as stream:
+                files[path] = File(stream.read(), bool(mode & stat.S_IXUSR))
+    except OSError as error:
+        raise InspanError(f"cannot read {error.filename or root}: {error.strerror}") from None
+    return Tree(files, dict(sorted(left_out.items())), dict(declared or {}))
+
+
+def _survey(root: str) -> tuple[dict[str, tuple[str, int]], dict[str, str]]:
+    found: dict[str, tuple[str, int]] = {}
+    left_out: dict[str, str] = {}
+    size = folders = 0
+    pending: list[tuple[str, tuple[str, ...]]] = [("", (root,))]  # a prefix, and the real folders down to it
+    while pending:
+        prefix, trail = pending.pop()
+        with os.scandir(trail[-1]) as entries:
+            for entry in entries:
+                if entry.name.lower() in _IGNORED:
+                    continue
+                path, source = prefix + entry.name, entry.path
+                if not _is_portable(entry.name):
+                    left_out[ascii(path)[1:-1]] = "its name has a character that other systems cannot store"
+                    continue
+                status = entry.stat(follow_symlinks=False)
+                if entry.is_symlink() or getattr(
+                    status, "st_reparse_tag", 0
+                ):  # the latter: Windows junctions
+                    source = os.path.realpath(source)
+                    if reason := _link_fault(source, trail):
+                        left_out[path] = reason
+                        continue
+                    status = os.stat(source)
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append((f"{path}/", (*trail, source)))
+                    folders += 1
+                elif stat.S_ISREG(status.st_mode):
+                    found[path] = source, status.st_mode
+                    size += status.st_size
+                else:
+                    left_out[path] = "it is neither a file nor a folder"
+                if size > limits.PLUGIN_BYTES:
+                    raise _too_large(root, f"{limits.PLUGIN_BYTES // limits.MB} MB")
+                if max(len(found), folders) > limits.PLUGIN_FILES:
+                    raise _too_large(root, f"{limits.PLUGIN_FILES:,} files")
+    return found, left_out
+
+
+def _is_portable(name: str) -> bool:
+    """No backslash, control character or byte that is not UTF-8."""
+    if name.isprintable():
+        return "\\" not in name
+    return not any(char < " " or char == "\\" or "\ud800" <= char <= "\udfff" for char in name)
+
+
+def _link_fault(target: str, trail: tuple[str, ...]) -> str | None:
+    inside, target_folder = os.path.join(trail[0], ""), os.path.join(target, "")
+    if not target_folder.startswith(inside):
+        return "it is a link that leaves the plugin"
+    if _IGNORED.intersection(target[len(inside) :].lower().split(os.sep)):
+        return "it is a link into a folder that is no part of the plugin"
+    if not os.path.exists(target):
+        return "it is a link that leads nowhere"
+    if any(os.path.join(folder, "").startswith(target_folder) for folder in trail):
+        return "it is a link that loops"
+    return None
+
+
+def _too_large(root: str, limit: str) -> InspanError:
+    return InspanError(
+        f"the plugin at {root} is past the limit of {limit}",
+        hint="keep dependencies and data out of the plugin's folder, and fetch them into ${PLUGIN_DATA}",
+    )

@@ -1,0 +1,202 @@
+"""MCP servers, from the standard `mcp.json` or from a vendor's configuration."""
+
+import re
+from typing import Any
+
+from inspan.packages.manifest import MCP_SCHEMA
+from inspan.packages.model import Server
+from inspan.packages.reading import Config, Reading
+from inspan.packages.text import Flaw, inner_path, typed
+
+ROOT, DATA = "${PLUGIN_ROOT}", "${PLUGIN_DATA}"
+_STDIO = {"command": str, "args": tuple[str, ...], "env": dict[str, str], "cwd": str}
+_REMOTE = {"url": str, "headers": dict[str, str]}
+_VENDOR_TYPES = {"local": "stdio"} | dict.fromkeys(
+    ("http", "remote", "streamableHttp", "streamable_http"), "streamable-http"
+)
+_VENDOR_NAMES = {"serverUrl": "url", "httpUrl": "url", "http_headers": "headers", "environment": "env"}
+_REMARKS = ("description", "note", "title")
+
+
+def read_servers(reading: Reading) -> tuple[Server, ...]:
+    standard = reading.manifest.standard
+    defaults = ["mcp.json", ".mcp.json", "mcp_config.json", ".github/mcp.json"]
+    if not reading.manifest.at_root:
+        defaults.insert(0, ".mcp.json")
+    servers = []
+    for config in reading.configs("mcp", "mcpServers", defaults[:1] if standard else defaults):
+        wrapper = [key for key in ("mcpServers", "mcp_servers", "servers") if key in config.value][:1]
+        with reading.boundary("mcp", config.file, config.file, config.line(*wrapper)):
+            if standard:
+                _check_top(reading, config)
+            entries = typed(config.value[wrapper[0]], dict, wrapper[0]) if wrapper else config.value
+            for name, entry in entries.items():
+                line = config.line(*wrapper, name)
+                if name != "$schema" or wrapper:
+                    with reading.boundary("mcp", name, config.file, line):
+                        servers.append(_server(reading, name, typed(entry, dict), config.file, line))
+    return tuple(servers)
+
+
+def _check_top(reading: Reading, config: Config) -> None:
+    if "mcpServers" not in config.value:
+        raise Flaw("`mcpServers` is required")
+    for field in config.value:
+        if field not in ("$schema", "mcpServers"):
+            raise Flaw(f"`{field}` is not allowed beside `mcpServers`", config.line(field))
+    if "$schema" not in config.value:
+        reason = f"`$schema` is required: add {MCP_SCHEMA}"
+        reading.note("mcp", config.file, config.file, reason, error=True, quiet=True)
+    elif config.value["$schema"] != MCP_SCHEMA:
+        raise Flaw(f"`$schema` must be {MCP_SCHEMA}, to match plugin.json", config.line("$schema"))
+
+
+def _server(reading: Reading, name: str, entry: dict[str, Any], file: str, line: int) -> Server:
+    standard = reading.manifest.standard
+    if not standard:
+        entry = _translate(entry)
+    transport = entry.get("type", "streamable-http" if "url" in entry and "command" not in entry else "stdio")
+    if transport not in ("stdio", "streamable-http", "sse"):
+        raise Flaw(f"`type` is {transport!r}, and must be stdio, streamable-http or sse")
+    shapes: dict[str, Any] = _STDIO if transport == "stdio" else _REMOTE
+    unknown = ", ".join(f"`{field}`" for field in entry if field != "type" and field not in shapes)
+    if standard and unknown:
+        raise Flaw(f"a {transport} server cannot have {unknown}")
+    fields = {field: typed(entry[field], shape, field) for field, shape in shapes.items() if field in entry}
+    if not fields.get(required := next(iter(shapes))):
+        raise Flaw(f"`{required}` is required")
+    if transport != "stdio":
+        _check_remote(fields["url"], fields.get("headers", {}), standard)
+    elif standard:
+        fields |= _standard_launch(reading, fields)
+    else:
+        fields |= _vendor_launch(reading, fields)
+    claimed = reading.claim("mcp", name, file, line)
+    if unknown:
+        reading.note(
+            "mcp", claimed, file, f"it is delivered without {unknown}, which only its vendor reads", line
+        )
+    if standard and "type" not in entry:
+        reading.note(
+            "mcp", claimed, file, f"`type` is required: add {transport}", line, error=True, quiet=True
+        )
+    return Server(
+        name=claimed,
+        file=file,
+        line=line,
+        transport=transport,
+        expands_env=not standard,
+        aliases=(name,),
+        **fields,
+    )
+
+
+def _translate(written: dict[str, Any]) -> dict[str, Any]:
+    """A vendor's entry in the standard's words."""
+    entry = {
+        _VENDOR_NAMES.get(field, field): _respell(value)
+        for field, value in written.items()
+        if value not in (None, [], {}) and field not in _REMARKS
+    }
+    if entry.pop("disabled", False) or not entry.pop("enabled", True):
+        raise Flaw("the plugin ships it switched off")
+    if "type" in entry:
+        entry["type"] = _VENDOR_TYPES.get(str(entry["type"]), entry["type"])
+    if isinstance(command := entry.get("command"), list):
+        entry["command"], entry["args"] = command[0], command[1:] + typed(entry.get("args", []), list, "args")
+    headers = typed(entry.pop("env_http_headers", {}), dict[str, str], "env_http_headers")
+    headers = {header: f"${{{variable}}}" for header, variable in headers.items()}
+    if token := entry.pop("bearer_token_env_var", None):
+        headers["Authorization"] = f"Bearer ${{{token}}}"
+    env = {name: f"${{{name}}}" for name in typed(entry.pop("env_vars", []), list[str], "env_vars")}
+    for field, more in (("headers", headers), ("env", env)):
+        if more:
+            entry[field] = more | typed(entry.get(field, {}), dict, field)
+    return entry
+
+
+def _respell(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, list) and not depth:
+        return [_respell(item, 1) for item in value]
+    if isinstance(value, dict) and not depth:
+        return {key: _respell(item, 1) for key, item in value.items()}
+    if isinstance(value, int | float) and depth:
+        return str(value).lower()
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    if asked := re.search(r"\$\{(?:user_config\.|input:)[^}]*\}", value):
+        raise Flaw(f"it needs {asked[0]}, which only its vendor's installer asks for")
+    return re.sub(r"\$\{(?:env:|(?:CLAUDE|CODEX|COPILOT|CURSOR)_(?=PLUGIN_(?:ROOT|DATA)\}))", "${", value)
+
+
+def _standard_launch(reading: Reading, fields: dict[str, Any]) -> dict[str, Any]:
+    command, cwd = fields["command"], fields.get("cwd", ROOT)
+    if "${" in command or not (command.startswith("./") or re.fullmatch(r"[^\s/\\]+", command)):
+        raise Flaw("`command` must be one program: a bare name or a ./path, with its arguments in `args`")
+    if reserved := fields.get("env", {}).keys() & {"PLUGIN_ROOT", "PLUGIN_DATA"}:
+        raise Flaw(f"`env` cannot set {min(reserved)}")
+    base, _, rest = cwd.partition("/")
+    if base not in (ROOT, DATA) and not cwd.startswith("./"):
+        raise Flaw(f"`cwd` must start with ./, {ROOT} or {DATA}")
+    return {
+        "command": _anchor(reading, "command", command) if command.startswith("./") else command,
+        "cwd": _anchor(reading, "cwd", rest, DATA if base == DATA else ROOT),
+    }
+
+
+def _vendor_launch(reading: Reading, fields: dict[str, Any]) -> dict[str, Any]:
+    """Relative paths mean the plugin's own files, since a server is started from elsewhere."""
+    command, args, cwd = fields["command"], fields.get("args", ()), fields.get("cwd")
+    if command.startswith(("./", "../", f"{ROOT}/")):
+        command = _anchor(reading, "command", command.removeprefix(f"{ROOT}/"))
+    if cwd in (None, "${workspaceFolder}", "${CLAUDE_PROJECT_DIR}"):
+        cwd = None
+        args = tuple(
+            ROOT + arg[1:] if arg[:2] == "./" and arg[2:] in reading.tree.files else arg for arg in args
+        )
+    elif cwd.startswith(f"{ROOT}/") or not cwd.startswith(("$", "/", "~")):
+        cwd = _anchor(reading, "cwd", cwd.removeprefix(f"{ROOT}/"))
+    return {"command": command, "args": args, "cwd": cwd}
+
+
+def _anchor(reading: Reading, field: str, relative: str, base: str = ROOT) -> str:
+    path = inner_path(relative)
+    left_out = reading.tree.left_out if base == ROOT else {}
+    if path is None or any(f"{path}/".startswith(f"{link}/") for link in left_out):
+        raise Flaw(f"`{field}` leaves {'the plugin' if base == ROOT else base}")
+    return f"{base}/{path}" if path else base
+
+
+def _check_remote(url: str, headers: dict[str, str], standard: bool) -> None:
+    for header, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.A) or re.search(
+            r"[\0-\x08\n-\x1f\x7f]", value
+        ):
+            raise Flaw(f"{header!r} is not a valid HTTP header")
+    if len({header.lower() for header in headers}) < len(headers):
+        raise Flaw("`headers` has the same name twice")
+    if standard:
+        _check_standard_url(url)
+    elif not re.fullmatch(r"(https?://|\$\{)[^\0- ]+", url, re.I):
+        raise Flaw("`url` must be an absolute http or https URL")
+
+
+def _check_standard_url(url: str) -> None:
+    from ipaddress import ip_address
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host or parts.scheme not in ("http", "https") or re.search(r"[\0- \\]", url):
+        raise Flaw("`url` must be an absolute http or https URL")
+    if "@" in parts.netloc or "#" in url:
+        raise Flaw("`url` cannot have a user, a password or a fragment")
+    try:
+        secure = parts.scheme == "https" or host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        secure = False
+    if not secure:
+        raise Flaw("`url` must be https, unless its host is loopback")
