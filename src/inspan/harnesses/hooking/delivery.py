@@ -110,7 +110,7 @@ def _entries(groups: Sequence["Group"], harness: str, target: Target, taken: set
             command = _command(harness, target, own, blocks=guarded and event == "PreToolUse")
             timeout = {"gemini": {"timeout": _TIMEOUT * 1000}, "copilot": {"timeoutSec": _TIMEOUT}}
             handler = {"type": "command", **command, **timeout.get(harness, {"timeout": _TIMEOUT})}
-            yield _Entry(own, tools and f"^({'|'.join(map(re.escape, tools))})$", [handler])
+            yield _Entry(own, f"^({'|'.join(map(re.escape, tools))})$" if tools else None, [handler])
 
 
 def _vendor_entries(

@@ -1,15 +1,17 @@
 """Where each harness reads hooks. What it says to them, and its tools, are in `inspan.hooks.dialects`."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from inspan.harnesses.target import Target
+
+_SAME_NAMES = {event: event for event in ("PreToolUse", "PostToolUse", "Stop")}
 
 
 class Facts(Struct, frozen=True, kw_only=True):
     file: str
     """In the harness's own folder."""
     user_file: str | None = None
-    events: dict[str, str] = {"PreToolUse": "PreToolUse", "PostToolUse": "PostToolUse", "Stop": "Stop"}
+    events: dict[str, str] = field(default_factory=_SAME_NAMES.copy)
     """Each of the harness's events that gets an entry, and the portable event that it stands for."""
     claude_events: tuple[str, ...] = ()
     """The events at which it understands a hook in Claude's dialect."""
@@ -26,12 +28,7 @@ FACTS = {
     "claude": Facts(
         file="settings.local.json",
         user_file="settings.json",
-        events={
-            "PreToolUse": "PreToolUse",
-            "PostToolUse": "PostToolUse",
-            "PostToolUseFailure": "PostToolUse",
-            "Stop": "Stop",
-        },
+        events=_SAME_NAMES | {"PostToolUseFailure": "PostToolUse"},
         claude_events=(
             *_SHARED_EVENTS,
             *(
@@ -50,7 +47,7 @@ FACTS = {
     "opencode": Facts(
         file="plugins/inspan.js",
         limits={
-            "ask": "OpenCode 2 asks for shell and file tools; otherwise, and in OpenCode 1, the call is denied",
+            "ask": "only OpenCode 2 asks, for shell and file tools; otherwise the call is denied",
             "allow": "only OpenCode 2 skips its prompt",
             "Stop": "OpenCode 1 cannot keep going under `opencode run`",
         },

@@ -36,7 +36,7 @@ def groups_of(package: Package, root: str, data: str) -> "list[Group]":
 
 
 def quote_folders(command: str) -> str:
-    """Makes `${PLUGIN_ROOT}` and its like expand to one word, however they are quoted and whatever they hold."""
+    """Makes `${PLUGIN_ROOT}` and its like expand as text, however they are quoted and whatever they hold."""
 
     def quoted(match: re.Match[str]) -> str:
         if (part := match[0]).startswith("'"):
