@@ -1,3 +1,66 @@
-"""The models plugin."""
+"""The models plugin: providers and endpoints, their credentials, and the way out to them."""
 
-__all__: list[str] = []
+from inspan.models.aiohttp_transport import AiohttpTransport
+from inspan.models.auth import MemoryAuthStore
+from inspan.models.credentials import ApiKey, AuthStore, Credential, HostCredentials, Local, OAuth
+from inspan.models.endpoint import Endpoint
+from inspan.models.httpx_transport import HttpxTransport
+from inspan.models.local_auth import LocalAuthStore
+from inspan.models.oauth import (
+    Pkce,
+    SubscriptionUrls,
+    anthropic_authorize_url,
+    exchange_anthropic_code,
+    exchange_openai_codex_code,
+    openai_codex_authorize_url,
+    refresh_anthropic_token,
+    refresh_openai_codex_token,
+)
+from inspan.models.plugin import Models
+from inspan.models.providers import Effort, image_input_for
+from inspan.models.settings import LocalSettingsStore, MemorySettingsStore, ModelSettings, SettingsStore
+from inspan.models.transport import (
+    HttpResponse,
+    ModelsTransport,
+    SocketClosed,
+    TransportError,
+    UpgradeRefused,
+    WebSocket,
+    WebSocketTransport,
+)
+
+__all__ = [
+    "AiohttpTransport",
+    "ApiKey",
+    "AuthStore",
+    "Credential",
+    "Effort",
+    "Endpoint",
+    "HostCredentials",
+    "HttpResponse",
+    "HttpxTransport",
+    "Local",
+    "LocalAuthStore",
+    "LocalSettingsStore",
+    "MemoryAuthStore",
+    "MemorySettingsStore",
+    "ModelSettings",
+    "Models",
+    "ModelsTransport",
+    "OAuth",
+    "Pkce",
+    "SettingsStore",
+    "SocketClosed",
+    "SubscriptionUrls",
+    "TransportError",
+    "UpgradeRefused",
+    "WebSocket",
+    "WebSocketTransport",
+    "anthropic_authorize_url",
+    "exchange_anthropic_code",
+    "exchange_openai_codex_code",
+    "image_input_for",
+    "openai_codex_authorize_url",
+    "refresh_anthropic_token",
+    "refresh_openai_codex_token",
+]

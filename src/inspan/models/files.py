@@ -70,7 +70,7 @@ def write_versioned(path: Path, entries: Mapping[str, object]) -> None:
 
 @asynccontextmanager
 async def locked(folder: Path, name: str, failure: Failure) -> AsyncIterator[None]:
-    """Hold a lock of an `.inspan` folder against other tasks and processes, creating the folder if need be."""
+    """Hold a lock of an `.inspan` folder, made if need be, against other tasks and processes."""
     from filelock import AsyncFileLock
 
     try:

@@ -154,7 +154,7 @@ def _decode(path: Path, provider: str, entry: object) -> Credential:
     raise AuthError(
         f"{path} cannot be read: its entry for {provider!r} is not a credential",
         provider=provider,
-        hint='write {"type": "api_key", "key": "..."} or {"type": "local", "baseUrl": "http://..."}, or delete it',
+        hint='delete it, or write {"type": "api_key", "key": "..."} or {"type": "local", "baseUrl": "..."}',
     )
 
 

@@ -24,7 +24,7 @@ REGISTRATION = "dynamic_agent_client"  # Not a client's id: it asks OpenAI to is
 
 
 class SubscriptionUrls(Struct, frozen=True, kw_only=True):
-    """Where logins, refreshes and the WebSocket go. A service, so that no configuration file can move them."""
+    """Where logins, refreshes and the WebSocket go. A service, so that no config file can move them."""
 
     anthropic_authorize: str = "https://claude.ai/oauth/authorize"
     anthropic_token: str = "https://platform.claude.com/v1/oauth/token"

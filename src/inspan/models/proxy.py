@@ -80,7 +80,7 @@ def _proxy(text: str, source: str) -> Proxy | None:
     if not text:
         return None
     parts = split_http_url(text if "://" in text else f"http://{text}")
-    # An "@" after the host means that an unescaped "/", "?" or "#" cut the password, whose start would pass for the host.
+    # A later "@" means that an unescaped "/", "?" or "#" cut the password, and its start passes for a port.
     if parts is None or "@" in parts.path + parts.query + parts.fragment:
         socks = text.lower().startswith("socks")
         hint = (

@@ -47,7 +47,7 @@ def _named(name: str, names: dict[str, str], kind: str) -> str:
 
 
 def _merged(base: ModelSettings, values: dict[str, Any], source: object) -> ModelSettings:
-    """`base` under the JSON form `values`. Other keys are not ours: `config.json` may define a whole agent."""
+    """`base` under the JSON form `values`. Other keys pass: `config.json` may define a whole agent."""
     if not values:
         return base
     try:

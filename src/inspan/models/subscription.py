@@ -151,7 +151,7 @@ class _Line:
 
 
 class SubscriptionSockets:
-    """A `ModelsTransport` for Responses requests. Concurrent ones get a socket each; later ones reuse them."""
+    """A `ModelsTransport` for Responses requests: one socket for each at a time, kept for the next."""
 
     def __init__(self, transport: ModelsTransport, url: str) -> None:
         self._transport, self._url = transport, url
