@@ -26,7 +26,8 @@ JSON = [
     '{"servers": {}, "hooks": {"pre": [ ]}}\n',
     '{"servers": {"mine": {"url": "http://x/*y*/"}}, "hooks": {"pre": ["mine",],},}',
     '// top\n{\n\t"servers": {\n\t\t"mine": 1 // why\n\t\t// "old": 2\n\t},\n\t"z": 1.50\n}\n// end',
-    '{\n    "servers": {\n    },\n    "hooks": {\n        "pre": [\n            {"é": "\\u00e9"},\n        ],\n    },\n}',
+    '{\n    "servers": {\n    },\n    "hooks": {\n        "pre": [\n'
+    '            {"é": "\\u00e9"},\n        ],\n    },\n}',
     '{ "a": 1\n, "servers": { /* none */ }\n, "hooks": {"pre": []}  \n}\n',
     '{\n  "servers": {"a": 1},\n  "servers": {"b": 2 // last wins\n  }\n}\n',
 ]
@@ -41,7 +42,8 @@ TOML = [
     '[servers.mine]\n  command = "x"\n\n[servers.mine.env]\nA = "1"\n\n# the end\n',
     "servers = {}\n",
     'servers = { mine = { args = ["a,b", "}"] } , "b.c".d = 1979-05-27 07:32:00Z }  # inline\nz = nan\n',
-    'servers.mine.command = "x"\n"deep" . \'er\'.y = 2\n\n[[list]]\na = 1\n[[list]]\na = 2\n[list.sub]\nb = 1\n',
+    'servers.mine.command = "x"\n"deep" . \'er\'.y = 2\n\n'
+    "[[list]]\na = 1\n[[list]]\na = 2\n[list.sub]\nb = 1\n",
     '[deep]\ner.x = 1\ntext = """\n[servers.s0]\n\\""" ""\n"""\nraw = \'\'\'\n# it\'s\'\'\'\'\n',
     "list = [ # one\n  1, # ]\n  [2],\n]\n[ 'deep' ] # here\ner = {x=1}",
 ]

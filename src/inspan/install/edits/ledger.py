@@ -1,6 +1,5 @@
 """Who owns each entry of a file, while one edit of it is worked out."""
 
-from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -18,10 +17,10 @@ class Ledger(Struct):
     had: dict[str, Mark]
     want: dict[str, Mark]
     receipt: SharedReceipt
-    """The receipt being written. It starts with the old scaffolding, and only the entries to keep."""
+    """The receipt being written. It starts with the old scaffolding and no entries."""
     force: bool
-    not_ours: Collection[str]
-    """Ids that are the user's own if they are found in place without a receipt."""
+    borrow: set[str]
+    borrowed: list[str] = []
     conflicts: list[Conflict] = []
     adopted: list[Mark] = []
     forced: bool = False
@@ -31,22 +30,23 @@ class Ledger(Struct):
 
     def found(self, id: str) -> None:
         """The file holds this entry as wanted, though no receipt says that we wrote it."""
-        if id in self.not_ours:
-            self.receipt.theirs.append(id)
+        if id in self.borrow:
+            self.borrowed.append(id)
         else:
             self.record(id)
             self.adopted.append(self.want[id])
 
     def overrule(self, id: str, *, was: str | None = None) -> bool:
-        """Whether to go over the user's work. If not, it is reported and its old receipt stands.
+        """Whether to go over the user's work. If not, it is reported.
 
-        `was` is the entry's id in the old receipt, if that differs.
+        An entry that is still wanted keeps its old receipt, under the id `was` if it had another. One that
+        is not is the user's from now on.
         """
         if self.force:
             self.forced = True
             return True
         old = self.had.get(was or id)
-        if old:
+        if old and id in self.want:
             self.receipt.entries[was or id] = old
         self.conflicts.append(Conflict(id, label(old or self.want[id]), "edited" if old else "foreign"))
         return False

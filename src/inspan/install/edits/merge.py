@@ -25,7 +25,7 @@ def holds(found: Any, ours: Any) -> bool:
 
 
 def merge(found: Any, old: Any, new: Any, *, force: bool = False) -> Any:
-    """`found`, with what was `old` made `new` and the keys that others added kept. Any of them may be ABSENT."""
+    """`found`, with what was `old` made `new` and others' keys kept. Any of them may be ABSENT."""
     if found is ABSENT or same(found, old) or same(found, new):
         return new
     if isinstance(found, dict) and (isinstance(new, dict) or new is ABSENT):

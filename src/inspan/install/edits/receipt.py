@@ -21,8 +21,6 @@ class Mark(Struct, frozen=True, array_like=True):
 class SharedReceipt(Struct, omit_defaults=True):
     entries: dict[str, Mark] = {}
     """By entry id."""
-    theirs: list[str] = []
-    """Ids of entries that the user had before we wanted them, which outlive our need."""
     made_file: bool = False
     made: list[KeyPath] = []
     """Tables and lists that we made to hold entries."""

@@ -28,6 +28,7 @@ class Outcome(Struct, frozen=True):
     conflicts: list[Conflict]
     forced: bool
     """Something of the user's was overwritten or removed, so the old file needs a backup."""
+    borrowed: list[str]
 
 
 def entry_id(entry: Entry) -> str:
@@ -47,18 +48,19 @@ def reconcile(
     want: Sequence[Entry],
     *,
     force: bool = False,
-    keep: Collection[str] = (),
-    new: Collection[str] = (),
+    borrow: Collection[str] = (),
 ) -> Outcome:
     """Work out the file's next content and receipt.
 
-    The entry ids in `keep` are left as they are, receipt and all. Those in `new` were never installed in any
-    clone of the project: one that is already in the file is the user's own, and is used but not adopted.
+    A wanted entry that is already there without a receipt is adopted, as another clone's work, unless its id
+    is in `borrow`: then it is the user's own, and is used but never removed.
     """
-    ledger = _open_ledger(path, had or SharedReceipt(), want, force, set(keep), new)
-    receipt = ledger.receipt
     if current is None:
-        receipt = ledger.receipt = SharedReceipt(receipt.entries, receipt.theirs, made_file=True)
+        receipt = SharedReceipt(made_file=True)
+    else:
+        receipt = msgspec.structs.replace(had, entries={}, opened=[*had.opened]) if had else SharedReceipt()
+    written = {id: mark for id, mark in had.entries.items() if mark.key} if had else {}
+    ledger = Ledger(written, _marks(path, want), receipt, force, set(borrow))
 
     errors = "strict" if path.endswith(_STRUCTURED) else "surrogateescape"
     original = _decode(path, current or b"", errors)
@@ -79,16 +81,16 @@ def reconcile(
             text = shorter
 
     data = None
-    if not (receipt.made_file and re.fullmatch(r"\s*(\{\s*\}\s*)?", text)):
+    empty = r"\s*(\{\s*\}\s*)?" if path.endswith(_JSON) else r"\s*"
+    if not (receipt.made_file and re.fullmatch(empty, text)):
         bom = BOM_UTF8 if current and current.startswith(BOM_UTF8) else b""
         data = bom + text.encode("utf-8", errors)
-    needed = receipt.entries or receipt.theirs
-    return Outcome(data, receipt if needed else None, ledger.conflicts, ledger.forced)
+    return Outcome(
+        data, receipt if receipt.entries else None, ledger.conflicts, ledger.forced, ledger.borrowed
+    )
 
 
-def _open_ledger(
-    path: str, had: SharedReceipt, want: Sequence[Entry], force: bool, keep: set[str], new: Collection[str]
-) -> Ledger:
+def _marks(path: str, want: Sequence[Entry]) -> dict[str, Mark]:
     marks: dict[str, Mark] = {}
     for entry in want:
         try:
@@ -102,19 +104,7 @@ def _open_ledger(
                 f"{label(mark)} in {path} is wanted with two different contents",
                 hint="exclude one of the two components in inspan.toml",
             )
-    receipt = msgspec.structs.replace(
-        had,
-        entries={id: mark for id, mark in had.entries.items() if id in keep},
-        theirs=[id for id in had.theirs if id in keep],
-        opened=list(had.opened),
-    )
-    return Ledger(
-        had={id: mark for id, mark in had.entries.items() if id not in keep and mark.key},
-        want={id: mark for id, mark in marks.items() if id not in keep},
-        receipt=receipt,
-        force=force,
-        not_ours={*new, *had.theirs},
-    )
+    return marks
 
 
 def _mark(entry: Entry) -> Mark:

@@ -54,7 +54,7 @@ class _Node:
         self.owner: _Node | None = None
         """For a pair, the header or inline table that it is under."""
         self.pairs: dict[_Node, None] | None = None
-        """For a header, or an inline table once taken apart; its `value` is then the space before the brace."""
+        """Of a header, or of an inline table once taken apart, whose `value` is then its closing space."""
         self.previous = self.next = self
 
     def __str__(self) -> str:

@@ -1,0 +1,155 @@
+"""A cache of commits, each a plain folder named by its id."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.install.git.export import Refused, export
+from inspan.install.git.program import Denied, Git, Unreachable
+from inspan.install.git.remote import Remote
+
+_PARALLEL = 8
+_PARTIAL = ".partial-"
+_ABANDONED_AFTER = 24 * 3600
+_FETCHED = "refs/inspan/fetched"
+_FULL_ID = re.compile(r"[0-9a-fA-F]{40}")
+_ANY_ID = re.compile(r"[0-9a-fA-F]{4,40}")
+_terminal = Lock()
+"""Held by the one fetch that may ask the user for a password."""
+
+
+class Checkout(Struct, frozen=True):
+    path: Path
+    commit: str
+
+
+def checkout(remote: Remote, commit: str | None, cache: Path) -> Checkout:
+    """The files of `commit` or, without one, of what the remote's ref names now."""
+    wanted = _wanted(remote, commit)
+    if found := _cached(wanted, cache):
+        return found
+    try:
+        return _download(remote, wanted, cache, prompt=False)
+    except Denied:
+        if not (os.isatty(0) and os.isatty(2)):
+            raise
+    with _terminal:
+        return _download(remote, wanted, cache, prompt=True)
+
+
+def checkout_all(
+    requests: Sequence[tuple[Remote, str | None]], cache: Path, progress: Callable[[str, int, int], None]
+) -> list[Checkout]:
+    """`checkout` for each request. `progress(what, done, total)` is called in this thread, per fetch."""
+    keys = [(remote.url, _wanted(remote, commit)) for remote, commit in requests]
+    done = {key: found for key in keys if (found := _cached(key[1], cache))}
+    missing = {key: request for key, request in zip(keys, requests, strict=True) if key not in done}
+    if missing:
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+
+        pool = ThreadPoolExecutor(_PARALLEL)
+        try:
+            futures = {pool.submit(checkout, *request, cache): key for key, request in missing.items()}
+            progress(str(next(iter(missing.values()))[0]), 0, len(missing))
+            for count, future in enumerate(as_completed(futures), 1):
+                done[futures[future]] = future.result()
+                progress(str(missing[futures[future]][0]), count, len(missing))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [done[key] for key in keys]
+
+
+def _wanted(remote: Remote, commit: str | None) -> str:
+    if commit is not None and not _FULL_ID.fullmatch(commit):
+        raise InspanError(
+            f"{remote} is pinned to {commit!r}, which is not a full commit id",
+            hint="restore inspan.lock from Git, or pin it again with `inspan update`",
+        )
+    return commit or remote.ref or "HEAD"
+
+
+def _cached(wanted: str, cache: Path) -> Checkout | None:
+    commit = wanted.lower()
+    return (
+        Checkout(cache / commit, commit) if _FULL_ID.fullmatch(commit) and (cache / commit).is_dir() else None
+    )
+
+
+def _download(remote: Remote, wanted: str, cache: Path, *, prompt: bool) -> Checkout:
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        _sweep(cache)
+        with TemporaryDirectory(prefix=_PARTIAL, dir=cache, ignore_cleanup_errors=True) as scratch:
+            git = Git(Path(scratch, "repository"), remote, prompt=prompt)
+            git.run("init", "--quiet", "--bare", "--template=", "--object-format=sha1")
+            # Asking where a ref points spares the download when it has not moved, but would prompt twice.
+            ask_first = not (prompt or _FULL_ID.fullmatch(wanted))
+            if ask_first and (found := _cached(_advertised(git, remote, wanted), cache)):
+                return found
+            commit = _fetch(git, remote, wanted)
+            if not _cached(commit, cache):
+                export(git, commit, files := Path(scratch, "files"))
+                try:
+                    files.rename(cache / commit)
+                except OSError:
+                    if not _cached(commit, cache):  # Another command may have got there first.
+                        raise
+            return Checkout(cache / commit, commit)
+    except Refused as cause:
+        raise InspanError(f"cannot use {remote}: {cause}", hint="tell the repository's owner") from None
+    except OSError as error:
+        raise InspanError(
+            f"cannot write out {remote}: {error}",
+            hint=f"{cache} needs free space, and a file system that allows the repository's names and links",
+        ) from None
+
+
+def _advertised(git: Git, remote: Remote, ref: str) -> str:
+    """The commit that the server has for `ref`, found in Git's own order; empty if there is none."""
+    rows = git.run("ls-remote", "--", remote.url, ref, f"{ref}^{{}}").splitlines()
+    ids = {name: id for id, _, name in (row.partition("\t") for row in rows)}
+    names = (
+        prefix + ref + peel for prefix in ("", "refs/", "refs/tags/", "refs/heads/") for peel in ("^{}", "")
+    )
+    return next((ids[name] for name in names if name in ids), "")
+
+
+def _fetch(git: Git, remote: Remote, wanted: str) -> str:
+    """Bring the commit into the scratch repository, and return its id."""
+    fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
+    name, refspecs = _FETCHED, [f"+{wanted}:{_FETCHED}"]
+    try:
+        git.run(*fetch, "--depth=1", "--", remote.url, *refspecs)
+    except (Denied, Unreachable):
+        raise
+    except InspanError as error:
+        # No server takes a short id, some take no id at all, and some cannot cut history short.
+        if _ANY_ID.fullmatch(wanted):
+            name, refspecs = wanted, [f"+refs/{kind}/*:refs/inspan/{kind}/*" for kind in ("heads", "tags")]
+        elif "shallow" not in error.message:
+            raise
+        git.run(*fetch, "--", remote.url, *refspecs)
+    try:
+        return git.run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").strip()
+    except InspanError:
+        raise InspanError(
+            f"{remote.public_url} has no commit {wanted}",
+            hint="its history may have changed: name another ref, or pin it again with `inspan update`",
+        ) from None
+
+
+def _sweep(cache: Path) -> None:
+    """Delete what killed commands left behind."""
+    for partial in cache.glob(f"{_PARTIAL}*"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER:
+                shutil.rmtree(partial)
