@@ -3,8 +3,10 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from inspan.core import Redacted
+from inspan.models.redaction import redact
 
 WireProtocol = Literal["chat", "responses", "anthropic"]
 
@@ -20,3 +22,7 @@ class Endpoint(Struct, frozen=True):
     """Send no cache hints to a chat server. What the server itself sent and needs back is always returned."""
     images: bool = False
     protocol: WireProtocol = "chat"
+
+    def __repr__(self) -> str:
+        shown = {**asdict(self), "url": redact(str(self.url)), "api_key": self.api_key and Redacted("")}
+        return f"Endpoint({', '.join(f'{name}={value!r}' for name, value in shown.items())})"

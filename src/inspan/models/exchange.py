@@ -14,6 +14,7 @@ from inspan.models.wire.reading import Reader, ReportedError, decode
 from inspan.models.wire.sse import BodySplitter, TooLarge
 from inspan.models.wire.writing import digest
 
+MAX_CHARACTERS = 16_000_000  # The limit on bytes is far wider, since framing is most of an honest stream.
 _ERROR_BODY_BYTES = 256 * 1024
 _LINGER_SECONDS = 0.25
 _SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -44,7 +45,7 @@ async def exchange(attempt: Attempt, grant: Grant, settings: ModelSettings, emit
                 return await _read_reply(response, adapter.reader(), attempt, emit)
             error = attempt.refusal(status, response.headers, await _read_error(response))
     except ReportedError as reported:
-        error = attempt.refusal(status or 200, {}, reported.report)
+        error = attempt.refusal(status or 200, {}, reported.report, reported.status)
     except TransportError as failure:
         kind = TransientError if failure.retryable else ModelError
         error = attempt.failure(kind, failure.message, status, failure.hint)
@@ -64,6 +65,8 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
             for delta in deltas:
                 emit(delta)
             deltas.clear()
+        if reader.characters > MAX_CHARACTERS:
+            raise TooLarge(f"the reply is over {MAX_CHARACTERS:,} characters")
         if reader.ended:
             await _drain(chunks)
             break
@@ -80,7 +83,7 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
             cause = (
                 f"HTTP {response.status}, but not a model's reply: {splitter.start.decode(errors='replace')}"
             )
-            raise attempt.failure(ModelError, cause, response.status, f"check {attempt.route.url}")
+            raise attempt.failure(ModelError, cause, response.status, f"check {attempt.route.address}")
         raise _Unreadable("the stream ended before the reply did")
     for delta in deltas:
         emit(delta)

@@ -41,8 +41,9 @@ _OVERFLOW = (
     r"|maximum (context|prompt) length|input token count.*exceeds the maximum|too large for model"
     r"|exceeds? (the )?(available |model's )?(max )?context|context (window|length|size).{0,20}exceed"
     r"|exceeded model token limit|(greater|longer) than the (model's )?context length|prompt exceeds max"
+    r"|too_many_prompt_tokens"
 )
-_IMAGE = r"image|media|vision|multi-?modal"
+_IMAGE = r"image|(?<![a-z])(media|vision)|multi-?modal"
 _BAD_CALL = r"tool_use_failed|malformed_function_call|output_parse_failed|error parsing tool call"
 _STALE_STATE = r"signature|encrypted.content|thinking.{0,40}block|type 'reasoning'|'reasoning' item"
 
@@ -52,8 +53,10 @@ _STATUS_BY_CODE = {
     403: r"permission_error|permission_denied",
     413: r"request_too_large",
     429: r"rate_limit|slow_down|resource_exhausted",
+    529: r"overloaded_error",
+    500: r"server_error|api_error|overloaded|internal|timeout|unavailable",
     404: r"not_found",
-    400: r"invalid|badrequest|policy|content_filter|context_length|exceed_context|image_|unsupported|_failed",
+    400: r"invalid|badrequest|policy|content_filter|context|image_|unsupported|tool_use",
 }
 
 
@@ -78,8 +81,13 @@ class Attempt(Struct, frozen=True):
             message, provider=self.route.provider, status=status, hint=hint and redact(hint, self.key)
         )
 
-    def refusal(self, status: int, headers: Mapping[str, str], report: object) -> ModelError:
-        """The error for a response of that status whose body, or one of whose events, is `report`."""
+    def refusal(
+        self, status: int, headers: Mapping[str, str], report: object, presumed: int | None = None
+    ) -> ModelError:
+        """The error for a response of that status whose body, or one of whose events, is `report`.
+
+        An event that neither states nor implies a status of its own has the `presumed` one.
+        """
         levels = list(_levels(report))
         codes = dict.fromkeys(code for level in levels for code in _codes(level))
         words = dict.fromkeys(text for level in levels if (text := _words(level)))
@@ -88,11 +96,11 @@ class Attempt(Struct, frozen=True):
         text = f"{' '.join(codes)} {detail[:4000]}".lower()
         heading = f"HTTP {status}"
         if status < 300:
-            heading, headers = f"HTTP {status}, then an error", {}  # The headers were about a success.
+            heading += ", then an error"
             implied = (
                 s for s, pattern in _STATUS_BY_CODE.items() if re.search(pattern, " ".join(codes).lower())
             )
-            status = _stated_status(levels) or next(implied, status)
+            status = _stated_status(levels) or next(implied, presumed or status)
         kind, hint = self._classify(status, text, headers.get("x-should-retry"), bool(report))
         error = self.failure(kind, f"{heading}{named}: {detail}", status, hint)
         if isinstance(error, TransientError):
@@ -128,10 +136,10 @@ class Attempt(Struct, frozen=True):
             return ContextOverflowError, None
         if re.search(_STALE_STATE, text):
             return StaleStateError, None
-        return InvalidRequestError, f"check the model's id, and {self.route.url}" if status in (
-            404,
-            405,
-        ) else None
+        return (
+            InvalidRequestError,
+            f"check the model's id and {self.route.address}" if status == 404 else None,
+        )
 
     def _sent_images(self) -> bool:
         return self.route.images and any(
@@ -141,7 +149,7 @@ class Attempt(Struct, frozen=True):
 
 
 def _levels(report: object, depth: int = 0) -> Iterator[Any]:
-    """An error and those inside it, outermost first. Gateways nest the real one, often as JSON in a string."""
+    """An error and those inside it, outermost first. Gateways nest the real one, often as JSON text."""
     if isinstance(report, str) and report.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             report = decode(report.encode())

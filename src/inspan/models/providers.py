@@ -108,6 +108,11 @@ class Route(Struct, frozen=True, kw_only=True):
         return f"{self.provider}:{self.model}"
 
     @property
+    def address(self) -> str:
+        """The URL as a message may show it: a query can hold a key."""
+        return self.url.partition("?")[0]
+
+    @property
     def origin(self) -> str:
         """Marks what only this model can read back."""
         return f"{self.protocol} {self.provider}:{self.model}"

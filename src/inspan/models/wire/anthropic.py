@@ -225,8 +225,8 @@ class MessagesReader(Reader):
         elif kind == "message_start":
             self._read_message(event.message or {})
         elif kind == "message_delta":
-            # Counts are cumulative. A gateway may repeat one that it does not know as null or zero.
-            self.usage |= {name: count for name, count in (event.usage or {}).items() if count}
+            # Counts are cumulative, so they replace those of the start.
+            self.usage |= {name: n for name, n in (event.usage or {}).items() if n is not None}
             if delta:
                 self._stopped(delta.stop_reason, delta.stop_details)
         elif kind == "message_stop":

@@ -201,10 +201,10 @@ class ChatReader(Reader):
     def read_document(self, document: Json) -> None:
         if not document.get("choices"):
             raise ReportedError(document)
-        self._read(convert(document, _Chunk))
+        self._read(convert(document, _Chunk), whole=True)
         self.ended = True
 
-    def _read(self, chunk: _Chunk) -> None:
+    def _read(self, chunk: _Chunk, whole: bool = False) -> None:
         if chunk.usage or chunk.x_groq:
             self.usage = chunk.usage or chunk.x_groq.get("usage") or self.usage
         for choice in chunk.choices or ():
@@ -212,10 +212,11 @@ class ChatReader(Reader):
                 raise ReportedError(choice.error)
             if choice.index:
                 continue
-            if delta := choice.delta:
-                self._read_delta(delta, whole=False)
-            elif choice.message and not (self._streamed or self._open):
+            # Perplexity sends both: beside a delta the text so far, and beside a message an empty delta.
+            if choice.message and (whole or not (choice.delta or self._streamed or self._open)):
                 self._read_delta(choice.message, whole=True)
+            elif choice.delta:
+                self._read_delta(choice.delta, whole=False)
             if reason := choice.finish_reason:
                 if reason in _FAILED or "MALFORMED_FUNCTION_CALL" in reason:
                     raise ReportedError(
@@ -226,7 +227,7 @@ class ChatReader(Reader):
     def _read_delta(self, delta: _Delta, whole: bool) -> None:
         if delta.reasoning_content is not None:
             self._reasoning_field = "reasoning_content"
-        if (reasoning := delta.reasoning_content or delta.reasoning) and isinstance(reasoning, str):
+        if reasoning := delta.reasoning_content or delta.reasoning:
             self.stream_reasoning(reasoning)
         if type(delta.content) is str:
             self.stream_text(delta.content)
@@ -270,8 +271,11 @@ class ChatReader(Reader):
         if call and id and call.id and id != call.id:
             # A new id starts a call, but for servers that give each nameless fragment an id of its own.
             call = next((c for c in self._open if c.id == id), None if name else call)
-        elif call and name and call.name and not id and (index is None or _is_whole(call)):
-            call = None if arguments or name != call.name or index is None else call
+        elif call and name and call.name and not id:
+            if name != call.name and index is not None and not call.arguments:
+                call.name += name
+            elif name != call.name or (arguments and _is_whole(call)):
+                call = None
         if call is None:
             call = _Call("", "", [], {})
             self._open.append(call)
@@ -318,7 +322,7 @@ class ChatReader(Reader):
 
 
 def _is_whole(call: _Call) -> bool:
-    """Whether a call's arguments have ended, so that a name at the same index starts another."""
+    """Whether a call's arguments have ended, so that more of them belong to another."""
     if not (call.arguments and call.arguments[-1].rstrip().endswith("}")):
         return False
     try:

@@ -29,8 +29,8 @@ _ANY_JSON: "msgspec.json.Decoder[Any]" = msgspec.json.Decoder()
 class ReportedError(Exception):
     """The provider's own account of a failure, inside a response that began well."""
 
-    def __init__(self, report: object) -> None:
-        self.report = report
+    def __init__(self, report: object, status: int | None = None) -> None:
+        self.report, self.status = report, status
 
 
 class Reader(ABC):
@@ -41,6 +41,8 @@ class Reader(ABC):
         """For the caller to take and clear."""
         self.ended = False
         """The protocol's last event has come."""
+        self.characters = 0
+        """Of text and reasoning so far."""
         self.usage: Json = {}
         self.stop: StopReason = "stop"
         self.refusal = ""
@@ -82,15 +84,17 @@ class Reader(ABC):
         stop = "tool_calls" if self._calls and self.stop == "stop" else self.stop
         return ModelReply(message, usage, stop, route.selection)
 
-    def stream_text(self, text: str | None) -> None:
-        if text:
+    def stream_text(self, text: object) -> None:
+        if text and isinstance(text, str):
             self._streamed.append(text)
             self.deltas.append(TextDelta(text))
+            self.characters += len(text)
 
-    def stream_reasoning(self, text: str | None) -> None:
-        if text:
+    def stream_reasoning(self, text: object) -> None:
+        if text and isinstance(text, str):
             self._reasoning.append(text)
             self.deltas.append(ReasoningDelta(text))
+            self.characters += len(text)
 
     def add_text(self, text: str, fields: Json | None = None) -> None:
         self._texts.append(text)

@@ -111,6 +111,7 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed", "respon
 class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
+        self._began = False  # An error before any other event refuses the request itself.
         self._done: list[tuple[int, Json]] = []
         self._opened: dict[
             object, tuple[Json, list[str]]
@@ -138,7 +139,8 @@ class ResponsesReader(Reader):
         elif kind in _ENDS:
             self._end(decode(data).get("response") or {}, kind.removeprefix("response."))
         elif kind in ("error", "response.error") or event.error:
-            raise ReportedError(decode(data))
+            raise ReportedError(decode(data), None if self._began else 400)
+        self._began = True
 
     def read_document(self, document: Json) -> None:
         if "output" not in document:

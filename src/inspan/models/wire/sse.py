@@ -1,5 +1,7 @@
 """Splits a response body, cut anywhere, into the JSON documents that it holds."""
 
+import json
+
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_REPLY_BYTES = 128 * 2**20
 
@@ -79,14 +81,14 @@ class BodySplitter:
                 size += len(line)
             elif line in (b"event: error", b"event:error"):
                 self._is_error = True
+            elif line[:6] == b"error:":  # Older llama.cpp servers.
+                events.append(_as_error(line[6:]))
         self._data_size = size
         return events
 
 
 def _as_error(data: bytes) -> bytes:
     """An event named `error` is one whatever its data says, so every reader gets it in one shape."""
-    import json
-
     return json.dumps({"type": "error", "error": data.decode(errors="replace") or "no details"}).encode()
 
 
