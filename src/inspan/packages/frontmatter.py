@@ -86,65 +86,73 @@ def _load_flat(source: str) -> dict[str, Any] | None:
     return fields
 
 
-def _load_events(source: str) -> Any:
+class _Node(Struct):
+    value: Any
+    size: int = 1
+    height: int = 0
+
+
+def _load_events(source: str, *, aliases: bool = True) -> Any:
     """Build values from the parser's events: unlike `safe_load`, this can bound depth and aliases."""
     import yaml
 
-    anchors: dict[str, tuple[Any, int]] = {}
-    stack: list[tuple[list[Any], Any, int]] = [([], None, 0)]  # members so far, opening event, size then
-    size = 0
+    anchors: dict[str, _Node] = {}
+    document = _Node([])
+    stack: list[tuple[_Node, Any]] = [(document, None)]  # each open collection, and the event that opened it
     try:
         for event in yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            before = size
             if isinstance(event, yaml.CollectionStartEvent):
-                stack.append(([], event, size))
-                size += 1
-                if len(stack) > limits.NESTING:
-                    raise _Excess(f"its YAML is nested past the limit of {limits.NESTING} levels")
+                stack.append((_Node([]), event))
+                _check_limits(stack[-1][0], len(stack))
                 continue
             if isinstance(event, yaml.CollectionEndEvent):
-                members, event, before = stack.pop()
-                value = _mapping(members) if isinstance(event, yaml.MappingStartEvent) else members
+                node, event = stack.pop()
+                if isinstance(event, yaml.MappingStartEvent):
+                    node.value = _mapping(node.value)
             elif isinstance(event, yaml.ScalarEvent):
-                value = _scalar(event.value) if event.implicit[0] else event.value
-                size += len(event.value) + 1
+                node = _Node(_scalar(event.value) if event.implicit[0] else event.value, len(event.value) + 1)
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
                     raise Flaw(f"its YAML is not valid: `*{event.anchor}` has no anchor")
-                value, weight = anchors[event.anchor]
-                size += weight
+                node = anchors[event.anchor]
             else:
                 continue
-            if size > limits.MANIFEST_BYTES:
-                raise _Excess(f"its YAML expands past the limit of {limits.MANIFEST_BYTES // limits.MB} MB")
-            if event.anchor:
-                anchors[event.anchor] = value, size - before
-            stack[-1][0].append(value)
+            if event.anchor and aliases:
+                anchors[event.anchor] = node
+            parent = stack[-1][0]
+            parent.value.append(node.value)
+            parent.size, parent.height = parent.size + node.size, max(parent.height, node.height + 1)
+            _check_limits(parent, len(stack))
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or "it has a character that YAML forbids"
         raise Flaw(f"its YAML is not valid: {problem}", mark.line + 1 if mark else None) from None
-    return next(iter(stack[0][0]), None)
+    return next(iter(document.value), None)
+
+
+def _check_limits(node: _Node, depth: int) -> None:
+    if node.size > limits.MANIFEST_BYTES:
+        raise _Excess(f"its YAML expands past the limit of {limits.MANIFEST_BYTES // limits.MB} MB")
+    if depth + node.height > limits.NESTING:
+        raise _Excess(f"its YAML is nested past the limit of {limits.NESTING} levels")
 
 
 def _mapping(members: list[Any]) -> dict[str, Any]:
     fields = dict(zip(map(str, members[::2]), members[1::2], strict=True))
     merged = fields.pop("<<", [])
     for base in merged if isinstance(merged, list) else [merged]:
-        fields = {**base, **fields} if isinstance(base, dict) else fields
+        for name, value in base.items() if isinstance(base, dict) else ():
+            fields.setdefault(name, value)
     return fields
 
 
 def _mend(source: str, mended: list[str]) -> dict[str, Any] | None:
     """Read field by field, taking prose that breaks YAML (`Use when: x`) as the text that was meant."""
-    chunks = re.split(r"\n(?=[a-z][\w-]*:(?:\s|$))", source)
-    if "&" in source and re.search(r"[\s\[{,]&\w+\s.*\*\w", source, re.S):
-        return None  # aliases would be given a fresh limit in each field
     fields: dict[str, Any] = {}
-    for chunk in chunks:
+    for chunk in re.split(r"\n(?=[a-z][\w-]*:(?:\s|$))", source):
         name, _, value = chunk.partition(":")
         try:
-            field = load_yaml(f"{chunk}\n")
+            field = _load_events(f"{chunk}\n", aliases=False)  # or each field would get a limit of its own
         except _Excess:
             return None
         except Flaw:

@@ -22,6 +22,9 @@ def read_hooks(reading: Reading) -> tuple[tuple[Hook, ...], tuple[VendorHook, ..
     vendor: list[VendorHook] = []
     counts: Counter[str] = Counter()
     for config in reading.configs("hook", "hooks", defaults if reading.manifest.at_root else defaults[::-1]):
+        if reading.manifest.standard and config.file == "hooks.json" and "hooks" not in config.value:
+            reading.note("hook", config.file, config.file, "`hooks` is required", skipped=True, error=True)
+            continue
         groups = list(_groups(reading, config))
         is_portable = config.file == "hooks.json" and _is_portable(reading, config, groups)
         for event, group, line in groups:

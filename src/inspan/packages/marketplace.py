@@ -175,7 +175,7 @@ def _source(given: object, base: str) -> str | Remote:
             "its source has no `path`" if kind == "local" else f"sources of kind {kind!r} are not supported"
         )
     url = url or _text(given.get("repo"))
-    if not _is_url(url):
+    if not _is_url(url) and not os.path.isabs(url):
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", url):
             raise Flaw("its source needs a Git `url`, or a `repo` such as owner/name")
         url = f"https://github.com/{url.removesuffix('.git')}.git"

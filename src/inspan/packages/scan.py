@@ -42,7 +42,7 @@ def _survey(root: str) -> tuple[dict[str, tuple[str, int]], dict[str, str]]:
                     continue
                 status = entry.stat(follow_symlinks=False)
                 if entry.is_symlink() or getattr(
-                    status, "st_reparse_tag", 0
+                    status, "st_reparse_tag", None
                 ):  # the latter: Windows junctions
                     source = os.path.realpath(source)
                     if reason := _link_fault(source, trail):

@@ -18,7 +18,7 @@ def select(package: Package, only: Sequence[str] = (), exclude: Sequence[str] = 
     if not only and not exclude:
         return package
     parts: list[Component | Note] = [*package.components, *(note for note in package.notes if note.skipped)]
-    taken = {(part.kind, part.name) for part in package.components}
+    taken: set[tuple[str, str]] = {(part.kind, part.name) for part in package.components}
 
     def matching(patterns: Sequence[str]) -> set[tuple[str, str]]:
         found = set()
