@@ -47,7 +47,17 @@ TOML = [
     '[deep]\ner.x = 1\ntext = """\n[servers.s0]\n\\""" ""\n"""\nraw = \'\'\'\n# it\'s\'\'\'\'\n',
     "list = [ # one\n  1, # ]\n  [2],\n]\n[ 'deep' ] # here\ner = {x=1}",
 ]
-TEXT = ["", "\n", "# Mine", "# Mine\n", "a\n\n\n", "- a\r\n- b\n", "caf\udce9\n", "`<!-- inspan:end x -->`\n"]
+TEXT = [
+    "",
+    "a\rb\r",
+    "\n",
+    "# Mine",
+    "# Mine\n",
+    "a\n\n\n",
+    "- a\r\n- b\n",
+    "caf\udce9\n",
+    "`<!-- inspan:end x -->`\n",
+]
 NASTY = [
     "plain",
     '"""\n[evil]\nx = 1',

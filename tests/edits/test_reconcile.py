@@ -267,3 +267,11 @@ def test_the_project_file_reads_well():
         'harnesses = ["claude"]\n\n[marketplaces]\nm = "owner/repo"\n\n'
         '[plugins]\nflow = "m"\n"a.b" = { market = "m", only = ["x"] }\n'
     )
+
+
+def test_an_edit_that_would_uncover_a_duplicate_key_is_refused():
+    file = Shared("a.json", '{"servers": {"x": 1}}')
+    file.want(server(a=1))
+    file.edit('"x"', '"s"')
+    with pytest.raises(InspanError, match="given twice"):
+        file.want()

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from inspan.install.edits.receipt import SharedReceipt
-from inspan.install.edits.text import line_end, unreadable
+from inspan.install.edits.text import line_end, prove, unreadable
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _COMMENT = r"(?>//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z))"
@@ -62,7 +62,7 @@ class JsonDocument:
 
     def __init__(self, path: str, text: str, receipt: SharedReceipt) -> None:
         self._receipt = receipt
-        self._original = text
+        self._path, self._original = path, text
         self._newline = line_end(text)
         self._plain, self.value = _parse(path, text)
         self._rootless = not self._plain.strip()
@@ -123,8 +123,10 @@ class JsonDocument:
         if self._rootless:
             self._receipt.made_root = not self._receipt.made_file
         if root == "{}" and self._receipt.made_root:
-            return before + re.sub(r"\A\r?\n", "", after)
-        return before + root + after
+            root, after = "", re.sub(r"\A\r?\n", "", after)
+        text = before + root + after
+        prove(self._path, text, lambda text: _parse(self._path, text)[1], self.value)
+        return text
 
     def _reach(self, key: tuple[Any, ...]) -> tuple[_Container, Any]:
         """The container at `key`, made if it is missing, and its parsed value."""

@@ -75,10 +75,9 @@ def reconcile(
         text = original
     elif unended:
         receipt.ended_line = unended
-    if text != original and not receipt.entries:
-        shorter = text.removesuffix("\n").removesuffix("\r")
-        if len(_last_line(shorter)) == receipt.ended_line > 0:
-            text = shorter
+    if text != original and receipt.ended_line and not receipt.entries:
+        shorter = (text.removesuffix("\n"), text.removesuffix("\r\n"))
+        text = next((each for each in shorter if len(_last_line(each)) == receipt.ended_line), text)
 
     data = None
     empty = r"\s*(\{\s*\}\s*)?" if path.endswith(_JSON) else r"\s*"

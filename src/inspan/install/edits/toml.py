@@ -11,9 +11,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inspan.errors import InspanError
-from inspan.install.edits.merge import same
 from inspan.install.edits.receipt import KeyPath
-from inspan.install.edits.text import line_end, unreadable
+from inspan.install.edits.text import line_end, prove, unreadable
 
 _STRING = (
     r'''"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{3,5}|"(?:[^"\\]++|\\.)*+"|'''
@@ -133,15 +132,7 @@ class TomlDocument:
         if self._root.pairs is None:
             return self._original
         text = "".join(map(str, self._chain()))
-        try:
-            result = tomllib.loads(text)
-        except tomllib.TOMLDecodeError:
-            result = None
-        if result != self.value and not same(result, self.value):
-            raise InspanError(
-                f"cannot edit {self._path} without changing its meaning, so it is left as it is",
-                hint="write its tables with [headers], and run the command again",
-            )
+        prove(self._path, text, tomllib.loads, self.value)
         return self._bom + text.removesuffix(self._added_end)
 
     def _chain(self) -> Iterator[_Node]:
