@@ -1,5 +1,6 @@
 """The agent SDK's core: plugins and their graph, messages, tools, the loop and the agent."""
 
+from inspan.core.agent import Agent, AgentOptions, Session
 from inspan.core.errors import (
     AuthError,
     ConfigError,
@@ -9,12 +10,20 @@ from inspan.core.errors import (
     MalformedReplyError,
     MediaError,
     ModelError,
+    OutputError,
     QuotaError,
+    SessionBusyError,
     SessionConflictError,
     SessionError,
     ToolError,
     TransientError,
 )
+from inspan.core.graph import SessionId
+from inspan.core.history import History, Step
+from inspan.core.hooks import Allow, Approver, Ask, Deny, Hooks, Instructions, Verdict
+from inspan.core.images import MEDIA_LIMITS
+from inspan.core.log import SessionInfo, SessionLog
+from inspan.core.loop import Loop
 from inspan.core.messages import (
     AssistantMessage,
     Media,
@@ -40,7 +49,31 @@ from inspan.core.model import (
     Withdrawn,
 )
 from inspan.core.plugin import Definition, Plugin, SessionEnvironment, Use, provides
+from inspan.core.records import (
+    Compacted,
+    Event,
+    HistoryImported,
+    ImagesOmitted,
+    Notice,
+    Outcome,
+    Record,
+    StepReplied,
+    StepUsage,
+    ToolEnded,
+    ToolStarted,
+    TurnEnded,
+    TurnResumed,
+    TurnStarted,
+    decode_record,
+    encode_record,
+    turn_usage_of,
+)
 from inspan.core.redacted import Redacted
+from inspan.core.runner import TurnOptions
+from inspan.core.sessions import Sessions
+from inspan.core.stream import TurnStream
+from inspan.core.tools import Tool, tool
+from inspan.core.turn import Memory, Turn, TurnLoop, TurnResult
 from inspan.core.usage import (
     Price,
     TokenUsage,
@@ -51,49 +84,94 @@ from inspan.core.usage import (
 )
 
 __all__ = [
+    "MEDIA_LIMITS",
+    "Agent",
+    "AgentOptions",
+    "Allow",
+    "Approver",
+    "Ask",
     "AssistantMessage",
     "AuthError",
+    "Compacted",
     "ConfigError",
     "ContextOverflowError",
     "Definition",
     "Delta",
+    "Deny",
     "Emit",
+    "Event",
+    "History",
+    "HistoryImported",
+    "Hooks",
     "ImageRefusedError",
+    "ImagesOmitted",
+    "Instructions",
     "InvalidRequestError",
     "LanguageModel",
+    "Loop",
     "MalformedReplyError",
     "Media",
     "MediaError",
+    "Memory",
     "Message",
     "ModelCatalog",
     "ModelError",
     "ModelInfo",
     "ModelReply",
     "ModelRequest",
+    "Notice",
+    "Outcome",
+    "OutputError",
     "Plugin",
     "Price",
     "ProviderState",
     "QuotaError",
     "ReasoningDelta",
+    "Record",
     "Redacted",
+    "Session",
+    "SessionBusyError",
     "SessionConflictError",
     "SessionEnvironment",
     "SessionError",
+    "SessionId",
+    "SessionInfo",
+    "SessionLog",
+    "Sessions",
+    "Step",
+    "StepReplied",
+    "StepUsage",
     "StopReason",
     "TextDelta",
     "TokenUsage",
+    "Tool",
     "ToolCall",
+    "ToolEnded",
     "ToolError",
     "ToolResult",
     "ToolSpec",
+    "ToolStarted",
     "TransientError",
+    "Turn",
+    "TurnEnded",
+    "TurnLoop",
+    "TurnOptions",
+    "TurnResult",
+    "TurnResumed",
+    "TurnStarted",
+    "TurnStream",
     "UsageBreakdown",
     "Use",
     "UserMessage",
     "UtilityLlm",
+    "Verdict",
     "Withdrawn",
     "cost_of",
+    "decode_record",
+    "encode_record",
     "provides",
+    "tool",
+    "turn_usage_of",
     "uncached_input_tokens",
     "usage_breakdown",
 ]

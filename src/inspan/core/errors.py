@@ -79,3 +79,11 @@ class SessionError(InspanError):
 
 class SessionConflictError(SessionError):
     """An append lost: the log has grown, or this writer no longer holds the session."""
+
+
+class SessionBusyError(SessionError):
+    """A resumable turn is unfinished, and no other may start in its session before it ends."""
+
+
+class OutputError(InspanError):
+    """A turn has no answer of the type that was asked for."""

@@ -1,3 +1,5 @@
-"""Keep requests within a budget."""
+"""What a request holds of a session's history."""
 
-__all__: list[str] = []
+from inspan.memory.budget import BudgetMemory
+
+__all__ = ["BudgetMemory"]

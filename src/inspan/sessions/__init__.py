@@ -1,3 +1,6 @@
 """Session stores."""
 
-__all__: list[str] = []
+from inspan.sessions.in_memory import MemorySessions
+from inspan.sessions.sqlite import SqliteSessions
+
+__all__ = ["MemorySessions", "SqliteSessions"]

@@ -1,0 +1,321 @@
+"""The front door: define an agent, activate it, and run turns."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
+
+import msgspec
+
+from inspan.core.entries import PluginEntry
+from inspan.core.errors import ConfigError
+from inspan.core.graph import Graph, SessionId
+from inspan.core.log import SessionLog, check_session_id
+from inspan.core.options import canonical, checked, name_of, with_hint
+from inspan.core.plugin import SessionEnvironment, Use
+from inspan.core.runner import Runner, TurnOptions, new_id
+from inspan.core.services import Services, supplied
+from inspan.core.sessions import Sessions
+from inspan.core.stream import TurnStream
+from inspan.core.telemetry import TRACE_CONTENT_VARIABLE
+from inspan.core.tools import ToolLike, tools_by_name
+from inspan.core.turn import Listener, Memory, TurnLoop, TurnResult
+from inspan.errors import InspanError, nearest
+
+S = TypeVar("S")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=None)
+else:
+    T = TypeVar("T")
+
+_DEFAULT_PLUGINS = {TurnLoop: "loop", Memory: "budget-memory", SessionLog: "memory-sessions"}
+_CONFIG_KEYS = {
+    "plugins": list[Any],
+    "bindings": dict[str, str],
+    "system": str,
+    "captureTraceContent": bool,
+}
+
+
+class AgentOptions(TypedDict, total=False):
+    bindings: Mapping[Any, str]  # A service, or its name, to the id of the instance that provides it.
+    services: Iterable[Use[Any]]
+    workspace: str | os.PathLike[str]  # By default the current directory.
+    system: str
+    tools: Iterable[ToolLike]
+    env: Mapping[str, str]  # By default the process's, copied now.
+    capture_trace_content: bool
+
+
+class _OpenSession:
+    """A session's own services, shared by everyone who has it open."""
+
+    def __init__(self) -> None:
+        self.users = 0
+        self.opening = asyncio.Lock()
+        self.stack = AsyncExitStack()
+        self.services: Services | None = None
+
+
+class Agent:
+    def __init__(self, plugins: Iterable[PluginEntry], options: AgentOptions, problems: list[str]) -> None:
+        """Use `define` or `from_config`."""
+        for name in options.keys() - AgentOptions.__annotations__.keys():
+            problems.append(with_hint(f"{name}: no such option", nearest(name, AgentOptions.__annotations__)))
+        env = MappingProxyType(dict(options.get("env", os.environ)))
+        self.environment = SessionEnvironment(
+            Path(options.get("workspace") or ".").expanduser().resolve(), env
+        )
+        self._system = checked(options.get("system"), str | None, "system", problems) or ""
+        self._tools = list(tools_by_name(options.get("tools") or (), problems).values())
+        self._host = {SessionEnvironment: self.environment} | supplied(
+            options.get("services") or (), problems
+        )
+        self.environment = self._host[SessionEnvironment]
+        bindings = options.get("bindings") or {}
+        self._graph = Graph(plugins, _DEFAULT_PLUGINS, bindings, self.environment, self._host, problems)
+        for node in self._graph.chosen.get(SessionLog, ()):
+            if node.offer.scope == "session":
+                problems.append(f"{node.instance.id}: the SessionLog must be runtime-scoped")
+        if problems:
+            raise ConfigError(dict.fromkeys(problems))
+
+        self._has_session_scope = any(node.offer.scope == "session" for node in self._graph.order)
+        self._capture = bool(options.get("capture_trace_content")) or env.get(TRACE_CONTENT_VARIABLE) == "1"
+        self._bus: list[Listener] = []
+        self._open: dict[str, _OpenSession] = {}
+        self._active: tuple[Services, Runner] | None = None
+        self._stack: AsyncExitStack | None = None
+        self._blocking: tuple[asyncio.Runner, asyncio.Task[None]] | None = None
+
+    @classmethod
+    def define(cls, plugins: Iterable[PluginEntry] = (), **options: Unpack[AgentOptions]) -> Self:
+        """Check a definition, and raise `ConfigError` with all its problems. Nothing is activated."""
+        return cls(plugins, options, [])
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | os.PathLike[str],
+        plugins: Iterable[PluginEntry] = (),
+        **options: Unpack[AgentOptions],
+    ) -> Self:
+        """`define` from a JSON file. `plugins` follow the file's, and `options` win over it."""
+        try:
+            config = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=dict[str, Any])
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+        problems: list[str] = []
+        valid: dict[str, Any] = {}
+        for key, value in config.items():
+            before = len(problems)
+            if key in _CONFIG_KEYS:
+                checked(value, _CONFIG_KEYS[key], f"{path}: {key}", problems)
+            elif key != "$schema":
+                problems.append(with_hint(f"{path}: unknown key {key!r}", nearest(key, _CONFIG_KEYS)))
+            if len(problems) == before:
+                valid[key] = value
+        options.setdefault("system", valid.get("system", ""))
+        options.setdefault("capture_trace_content", valid.get("captureTraceContent", False))
+        options["bindings"] = {**valid.get("bindings", {}), **(options.get("bindings") or {})}
+        return cls([*valid.get("plugins", ()), *plugins], options, problems)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the definition, the same in every process and whatever its `Redacted` values hold."""
+        from hashlib import sha256
+
+        definition = [
+            [[instance.id, instance.plugin] for instance in self._graph.instances],
+            {name_of(service): node and node.instance.id for service, node in self._graph.bindings.items()},
+            sorted(map(name_of, self._host)),
+            self._system,
+            [tool.spec for tool in self._tools],
+        ]
+        return sha256(msgspec.json.encode(canonical(definition), order="sorted")).hexdigest()
+
+    async def __aenter__(self) -> Self:
+        if self._stack:
+            raise InspanError("the agent is already active", hint="share it: turns can run at once")
+        self._stack = stack = AsyncExitStack()
+        try:
+            services = await Services(self._host).activate(self._graph, "runtime", stack)
+            runner = Runner(self._system, self._tools, self._bus, self._capture)
+            runner.tools(services)  # Refuses two tools of one name now, not in the first turn.
+        except BaseException:
+            await self.__aexit__()
+            raise
+        self._active = services, runner
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        stack, self._stack, self._active = self._stack, None, None
+        if stack:
+            for session in self._open.values():  # Still open in some task: closed before what they need.
+                stack.push_async_callback(session.stack.aclose)
+            await stack.aclose()
+
+    def get(self, service: Callable[..., S]) -> S:
+        """One of the active agent's runtime services, by type."""
+        return self._activated()[0].get(service)
+
+    @property
+    def sessions(self) -> Sessions:
+        return Sessions(self.get(SessionLog))
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Hear every event of the turns that start from now on. Returns the way to stop."""
+        self._bus.append(listener)
+        return lambda: self._bus.remove(listener)
+
+    @asynccontextmanager
+    async def session(self, id: str) -> AsyncIterator["Session"]:
+        """Keep a session's services active over several turns."""
+        check_session_id(id)
+        async with self._scope(id) as services:
+            yield Session(self, id, services)
+
+    async def turn(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        output: type[T] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> TurnResult[T]:
+        """Run one turn. With no `session`, nothing is kept."""
+        services, runner = self._activated()
+        id, keep = (new_id(), False) if session is None else (session, True)
+        check_session_id(id)
+        if not self._has_session_scope:
+            return await runner.run(services, id, keep, prompt, output, options)
+        async with self._scope(id) as services:
+            return await runner.run(services, id, keep, prompt, output, options)
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        output: type[T] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> TurnStream[T]:
+        """`turn`, as `async with agent.stream(...) as events`."""
+        if "on_event" in options:
+            raise TypeError("a stream takes no `on_event`: iterate over it")
+
+        async def start(listener: Listener) -> TurnResult[T]:
+            options["on_event"] = listener
+            return await self.turn(prompt, session=session, output=output, **options)
+
+        return TurnStream(start)
+
+    def __enter__(self) -> Self:
+        """Activate on an event loop of the agent's own, for `turn_sync`."""
+        if self._stack or asyncio._get_running_loop():
+            raise InspanError(
+                "blocking calls cannot run inside an event loop, or nested", hint="use `async with`"
+            )
+
+        # One task enters and leaves, as services that hold a task group need.
+        async def keep(ready: asyncio.Event) -> None:
+            async with self:
+                ready.set()
+                await asyncio.Future()
+
+        async def start() -> asyncio.Task[None]:
+            ready = asyncio.Event()
+            keeper = asyncio.create_task(keep(ready))
+            keeper.add_done_callback(lambda _: ready.set())
+            await ready.wait()
+            if keeper.done():
+                keeper.result()
+            return keeper
+
+        loop = asyncio.Runner()
+        try:
+            self._blocking = loop, loop.run(start())
+        except BaseException:
+            loop.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        assert self._blocking
+        (loop, keeper), self._blocking = self._blocking, None
+        with loop:
+            keeper.cancel()
+            loop.run(asyncio.wait([keeper]))
+        if not keeper.cancelled():
+            keeper.result()
+
+    def turn_sync(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        output: type[T] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> TurnResult[T]:
+        """`turn` for scripts. Outside `with agent:`, the agent is active for this one turn."""
+        if self._blocking:
+            return self._blocking[0].run(self.turn(prompt, session=session, output=output, **options))
+        if session is not None:
+            raise InspanError(
+                "a session needs the agent to stay active", hint="call this inside `with agent:`"
+            )
+        with self:
+            return self.turn_sync(prompt, output=output, **options)
+
+    def _activated(self) -> tuple[Services, Runner]:
+        if self._active is None:
+            raise InspanError("the agent is not active", hint="use it inside `async with agent:`")
+        return self._active
+
+    @asynccontextmanager
+    async def _scope(self, id: str) -> AsyncIterator[Services]:
+        services = self._activated()[0]
+        session = self._open.setdefault(id, _OpenSession())
+        session.users += 1
+        try:
+            async with session.opening:
+                if session.services is None:
+                    async with AsyncExitStack() as stack:
+                        session.services = await services.activate(
+                            self._graph, "session", stack, {SessionId: id}
+                        )
+                        session.stack = stack.pop_all()
+            yield session.services
+        finally:
+            session.users -= 1
+            if not session.users:
+                del self._open[id]
+                await session.stack.aclose()
+
+
+class Session:
+    """An open session: `Agent.turn` and `Agent.stream` with its id filled in."""
+
+    def __init__(self, agent: Agent, id: str, services: Services) -> None:
+        self.id = id
+        self._agent = agent
+        self._services = services
+
+    def get(self, service: Callable[..., S]) -> S:
+        return self._services.get(service)
+
+    async def turn(
+        self, prompt: str, *, output: type[T] | None = None, **options: Unpack[TurnOptions]
+    ) -> TurnResult[T]:
+        return await self._agent.turn(prompt, session=self.id, output=output, **options)
+
+    def stream(
+        self, prompt: str, *, output: type[T] | None = None, **options: Unpack[TurnOptions]
+    ) -> TurnStream[T]:
+        return self._agent.stream(prompt, session=self.id, output=output, **options)

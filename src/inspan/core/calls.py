@@ -1,0 +1,128 @@
+"""Answer the calls of one step: check, rewrite, review, run, record."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import groupby
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from inspan.core import telemetry
+from inspan.core.errors import ToolError
+from inspan.core.history import INTERRUPTED
+from inspan.core.hooks import Allow, Approver, Ask, Deny, Hooks
+from inspan.core.messages import ToolCall, ToolResult
+from inspan.core.records import ToolEnded, ToolStarted
+from inspan.core.results import failure, result_of
+from inspan.core.tools import Tool
+from inspan.core.turn import Turn, logger
+from inspan.errors import nearest
+
+_asking: WeakKeyDictionary[Turn, asyncio.Lock] = WeakKeyDictionary()
+
+
+def offered_tools(turn: Turn) -> list[Tool]:
+    return [tool for tool in turn.tools.values() if tool.when is None or tool.when(turn)]
+
+
+async def answer_calls(turn: Turn, calls: Sequence[ToolCall]) -> None:
+    for alone, group in groupby(
+        calls, lambda call: call.name in turn.tools and turn.tools[call.name].sequential
+    ):
+        batch = list(group)
+        if alone or len(batch) == 1:
+            for call in batch:
+                await _answer(turn, call)
+            continue
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for call in batch:
+                    tasks.create_task(_answer(turn, call))
+        except ExceptionGroup as errors:  # Of a hook or the store: a tool's own is a result.
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+async def _answer(turn: Turn, call: ToolCall) -> None:
+    tool = turn.tools.get(call.name)
+    if call.id in turn.state.running and not (tool and tool.repeatable):
+        return await turn.record(ToolEnded(turn.number, failure(call, INTERRUPTED)))
+    if tool is None or (tool.when and not tool.when(turn)):
+        hint = nearest(call.name, [each.name for each in offered_tools(turn)]) or "no tools are available"
+        return await _correct(turn, call, f"There is no tool named {call.name!r}: {hint}")
+    if call.truncated:
+        return await _correct(turn, call, "The reply was cut before this call ended, so it was not run.")
+    if call.malformed is not None:
+        return await _correct(turn, call, f"The arguments are not a JSON object: {call.malformed[:200]}")
+
+    # Giving the typed answer is not an action, so hooks have no say in it.
+    hooks = () if turn.output and tool is turn.output.tool else turn.hooks
+    for hook in hooks:
+        if (arguments := await hook.rewrite_call(call, turn)) is not None:
+            call = replace(call, arguments=arguments)
+    try:
+        parsed = tool.parse(call.arguments)
+    except ValueError as error:
+        return await _correct(turn, call, f"Invalid arguments for {call.name}: {error}")
+    if (hooks or tool.needs_approval) and (denial := await _review(turn, tool, call, hooks)):
+        return await turn.record(ToolEnded(turn.number, failure(call, denial)))
+
+    await turn.record(ToolStarted(turn.number, call))
+    result = await _run(tool, call, parsed)
+    for hook in hooks:
+        result = result_of(call, await hook.after_call(call, result, turn))
+    return await turn.record(ToolEnded(turn.number, result))
+
+
+async def _correct(turn: Turn, call: ToolCall, problem: str) -> None:
+    await turn.record(ToolEnded(turn.number, failure(call, problem), invalid=True))
+
+
+async def _review(turn: Turn, tool: Tool, call: ToolCall, hooks: Sequence[Hooks]) -> str | None:
+    """Why the call may not run, if it may not."""
+    questions, allowed = [], False
+    for hook in hooks:
+        match await hook.review_call(call, turn):
+            case Deny(reason):
+                return f"The call was denied: {reason}" if reason else "The call was denied."
+            case Ask(reason):
+                questions.append(reason)
+            case Allow():
+                allowed = True
+            case None:
+                pass
+            case other:
+                raise TypeError(f"review_call must return Allow, Ask, Deny or None, not {other!r}")
+    if not questions and (allowed or not tool.needs_approval):
+        return None
+    reason = "\n".join(filter(None, questions))
+    if (approve := turn.services.find(Approver)) is None:
+        return f"The call was denied: it needs approval, and there is nobody to ask. {reason}".strip()
+    while turn.parent:  # Subagents share their person.
+        turn = turn.parent
+    async with _asking.setdefault(turn, asyncio.Lock()):
+        return None if await approve(call, reason) else f"The call was denied by the user. {reason}".strip()
+
+
+async def _run(tool: Tool, call: ToolCall, parsed: object) -> ToolResult:
+    with telemetry.span("engine.tool") as span:
+        try:
+            result = result_of(call, await tool.run(parsed))
+        except ToolError as error:
+            result = failure(call, str(error))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            logger.info("tool %s failed", call.name, exc_info=True)
+            result = failure(call, f"{type(error).__name__}: {error}")
+        if span:
+            span.set_attributes(
+                {
+                    "gen_ai.tool.name": call.name,
+                    "gen_ai.tool.call.id": call.id,
+                    "gen_ai.tool.call.arguments": telemetry.content(str(call.arguments)),
+                    "gen_ai.tool.call.result": telemetry.content(result.text),
+                    "engine.tool.is_error": result.is_error,
+                }
+            )
+    return result

@@ -1,0 +1,69 @@
+"""How plugins and the host take part in a turn."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from inspan.core.messages import ToolCall, ToolResult, UserMessage
+from inspan.core.records import Event
+
+if TYPE_CHECKING:
+    from inspan.core.turn import Turn
+
+
+class Instructions(Struct, frozen=True):
+    """Offered as `list[Instructions]`, and added to the system prompt in the plugins' order."""
+
+    text: str
+
+
+class Allow(Struct, frozen=True):
+    """Waives a tool's own `needs_approval`. Another hook's `Ask` or `Deny` still stands."""
+
+
+class Ask(Struct, frozen=True):
+    """Leaves the call to the `Approver`. Without one it is denied."""
+
+    reason: str = ""
+
+
+class Deny(Struct, frozen=True):
+    """The call does not run, and the model reads the reason."""
+
+    reason: str = ""
+
+
+Verdict = Allow | Ask | Deny
+
+
+class Approver(Protocol):
+    """The host's way to ask a person. A turn asks one question at a time."""
+
+    async def __call__(self, call: ToolCall, reason: str, /) -> bool: ...
+
+
+class Hooks:
+    """Offered as `list[Hooks]`. Override what you need. An exception, but in `on_event`, fails the turn."""
+
+    async def on_prompt(self, message: UserMessage, turn: "Turn") -> UserMessage:
+        """The prompt to store and send."""
+        return message
+
+    async def rewrite_call(self, call: ToolCall, turn: "Turn") -> dict[str, Any] | None:
+        """Other arguments for the call. Every rewrite comes before any review."""
+        return None
+
+    async def review_call(self, call: ToolCall, turn: "Turn") -> Verdict | None:
+        """A verdict on the call as it would run; None is no objection."""
+        return None
+
+    async def after_call(self, call: ToolCall, result: ToolResult, turn: "Turn") -> ToolResult:
+        """The result to store and send, for a call that ran."""
+        return result
+
+    async def on_stop(self, turn: "Turn") -> str | None:
+        """A reason for the model to keep going. Asked once a turn."""
+        return None
+
+    def on_event(self, event: Event, turn: "Turn") -> None:
+        """Sees every event. It must not block."""

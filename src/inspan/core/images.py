@@ -1,0 +1,133 @@
+"""The limits on images, and the label lines that stand in for those which are not sent."""
+
+import struct
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inspan.core.errors import MediaError
+from inspan.core.messages import AssistantMessage, Media, Message, ToolResult, UserMessage
+
+
+class MediaLimits(Struct, frozen=True):
+    image_bytes: int = 3_932_160  # 3.75 MiB, which is 5 MiB of base64.
+    image_side: int = 8000
+    per_message: int = 8
+    per_tool_result: int = 4
+    per_request: int = 8
+    base64_characters: int = 20_000_000
+    media_types: tuple[str, ...] = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+MEDIA_LIMITS = MediaLimits()
+
+
+def check_attachments(images: Sequence[Media]) -> None:
+    """Refuse what could not be sent: a user can still fix it, and should not find it silently left out."""
+    if len(images) > MEDIA_LIMITS.per_message:
+        raise MediaError(f"a message carries at most {MEDIA_LIMITS.per_message} images, not {len(images)}")
+    for number, image in enumerate(images, 1):
+        if not (isinstance(image, Media) and isinstance(image.data, bytes)):
+            raise MediaError(f"attachment {number} is not a Media(data=bytes, media_type=...)")
+        if flaw := _flaw(image):
+            raise MediaError(f"{image.name or f'attachment {number}'} {flaw}", hint="convert or shrink it")
+    if sum(map(_base64_length, images)) > MEDIA_LIMITS.base64_characters:
+        raise MediaError(
+            f"the images take more than {MEDIA_LIMITS.base64_characters:,} base64 characters together",
+            hint="attach fewer, or shrink them",
+        )
+
+
+def images_of(message: Message) -> tuple[Media, ...]:
+    if isinstance(message, AssistantMessage):
+        return ()
+    return message.attachments if isinstance(message, UserMessage) else message.media
+
+
+def illustrated(messages: Sequence[Message]) -> list[int]:
+    """The indexes of the messages with images."""
+    return [
+        index
+        for index, message in enumerate(messages)
+        if (type(message) is UserMessage and message.attachments)
+        or (type(message) is ToolResult and message.media)
+    ]
+
+
+def within_limits(messages: Sequence[Message], most: int = MEDIA_LIMITS.per_request) -> Sequence[Message]:
+    """The messages with the newest images that one request may send, and labels for the others."""
+    indexes = illustrated(messages)
+    if not indexes:
+        return messages
+    limited = list(messages)
+    room = MEDIA_LIMITS.base64_characters
+    for index in reversed(indexes):
+        message = messages[index]
+        own = MEDIA_LIMITS.per_tool_result if isinstance(message, ToolResult) else MEDIA_LIMITS.per_message
+        kept: list[int] = []
+        for position, image in enumerate(images_of(message)):
+            if len(kept) < min(own, most) and _base64_length(image) <= room and not _flaw(image):
+                kept.append(position)
+                room -= _base64_length(image)
+        most -= len(kept)
+        limited[index] = keeping(message, tuple(kept))
+    return limited
+
+
+def keeping(message: Message, kept: tuple[int, ...] = ()) -> Message:
+    """The message with only the images at these positions. The same object each time, for the caches."""
+    images = images_of(message)
+    if len(kept) == len(images):
+        return message
+    key = f"images:{kept}"
+    if key not in message.__dict__:
+        labels = [image.label for position, image in enumerate(images) if position not in kept]
+        text = "\n".join(filter(None, [message.text, *labels]))
+        field = "attachments" if isinstance(message, UserMessage) else "media"
+        message.__dict__[key] = replace(message, text=text, **{field: tuple(images[i] for i in kept)})
+    labelled: Message = message.__dict__[key]
+    return labelled
+
+
+def _flaw(image: Media) -> str | None:
+    if image.media_type not in MEDIA_LIMITS.media_types:
+        return f"is {image.media_type}, and models read only {', '.join(MEDIA_LIMITS.media_types)}"
+    if not image.data:
+        return "is empty"
+    if len(image.data) > MEDIA_LIMITS.image_bytes:
+        return f"has {len(image.data):,} bytes, and an image is at most 3.75 MiB"
+    try:
+        width, height = _dimensions(image.data)
+    except (struct.error, IndexError):  # A cut header. The provider is the judge of whether it can be read.
+        return None
+    if max(width, height) > MEDIA_LIMITS.image_side:
+        return f"is {width}x{height} pixels, and an image is at most {MEDIA_LIMITS.image_side} a side"
+    return None
+
+
+def _base64_length(image: Media) -> int:
+    return (len(image.data) + 2) // 3 * 4
+
+
+def _dimensions(data: bytes) -> tuple[int, ...]:
+    """Width and height from the header of a PNG, GIF, WebP or JPEG; zeros for anything else."""
+    if data[:4] == b"\x89PNG" and data[12:16] == b"IHDR":
+        return struct.unpack_from(">II", data, 16)
+    if data[:4] == b"GIF8":
+        return struct.unpack_from("<HH", data, 6)
+    if data[8:16] == b"WEBPVP8X":
+        return tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
+    if data[8:16] == b"WEBPVP8L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if data[8:16] == b"WEBPVP8 ":
+        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
+    if data[:2] == b"\xff\xd8":
+        at = 2
+        while data[at] == 0xFF:
+            marker = data[at + 1]
+            if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # A start of frame.
+                return struct.unpack_from(">HH", data, at + 5)[::-1]
+            at += 1 if marker == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
+    return 0, 0

@@ -1,0 +1,144 @@
+"""The default memory: send everything until a budget is reached, then summarise the older half."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from inspan.core import (
+    MEDIA_LIMITS,
+    AssistantMessage,
+    Compacted,
+    LanguageModel,
+    Memory,
+    Message,
+    ModelError,
+    Plugin,
+    Tool,
+    ToolResult,
+    Turn,
+    UserMessage,
+    UtilityLlm,
+    provides,
+)
+from inspan.core.images import images_of, within_limits
+from inspan.core.turn import logger
+from inspan.memory.previews import preview, read_tool
+
+_TOKENS_PER_MESSAGE = 4
+_TOKENS_PER_IMAGE = 1600
+_HEADING = "[A summary of the conversation so far]\n"
+
+
+class BudgetMemory(Plugin):
+    max_tokens: Annotated[int, Meta(ge=100)] = 150_000  # Of a request, estimated.
+    max_result_chars: Annotated[int, Meta(ge=400)] = 32_000  # A longer tool result is sent as a preview.
+    max_images: Annotated[int, Meta(ge=0)] = MEDIA_LIMITS.per_request
+
+    @provides
+    def memory(self) -> Memory:
+        return self
+
+    @provides
+    def tools(self) -> list[Tool]:
+        return [read_tool(self._result_limit)]
+
+    @property
+    def _result_limit(self) -> int:
+        """One result never takes more than about a quarter of the budget."""
+        return min(self.max_result_chars, max(self.max_tokens, 400))
+
+    async def recall(self, turn: Turn) -> Sequence[Message]:
+        messages, sizes = self._measured(turn.history.window())
+        room = self.max_tokens - _fixed_tokens(turn)
+        if sum(sizes) > room:
+            try:
+                # Compacting to half leaves the prefix unchanged, and so cached, for many steps to come.
+                if await self._summarise(turn, target=room // 2, most=room, least_gain=sum(sizes) // 10):
+                    messages, _ = self._measured(turn.history.window())
+            except ModelError as error:  # The model may still take it all, and the next step tries again.
+                logger.warning(
+                    "session %r is over its budget and was not summarised: %s", turn.session, error
+                )
+        return (
+            messages
+            if self.max_images >= MEDIA_LIMITS.per_request
+            else within_limits(messages, self.max_images)
+        )
+
+    async def compact(self, turn: Turn) -> bool:
+        # The model's real limit is unknown and there is one more try, so keep this turn at the most.
+        total = sum(self._measured(turn.history.window())[1])
+        own = sum(self._measured(turn.history.messages[turn.state.prompt_index :])[1])
+        target = min(own, total // 2)
+        return await self._summarise(turn, target=target, most=target, least_gain=1)
+
+    async def _summarise(self, turn: Turn, *, target: int, most: int, least_gain: int) -> bool:
+        """Replace the oldest messages, leaving `target` tokens, or `most` to spare the latest step."""
+        from inspan.memory.summaries import summarise
+
+        history, prompt = turn.history, turn.state.prompt_index
+        start = history.compacted.messages if history.compacted else 0
+        window, sizes = self._measured(history.window())
+        lead = len(window) - (len(history.messages) - start)  # The earlier summary, and a prompt it kept.
+        tails = list(accumulate(reversed(sizes[lead:]), initial=0))[::-1]
+        # Cut between turns, or else between this turn's steps: never between a call and its result.
+        cuts = [
+            index
+            for index, message in enumerate(history.messages[start:], start)
+            if isinstance(message, UserMessage if index <= prompt else AssistantMessage)
+        ]
+        cut = next((index for index in cuts if tails[index - start] <= target), None)
+        if cut is None:
+            spared = cuts and (cuts[-1] == prompt or tails[cuts[-1] - start] <= most)
+            cut = cuts[-1] if spared else len(history.messages)
+
+        old = window[: lead + cut - start]
+        kept = prompt if prompt < cut else None
+        staying = [history.compacted and history.compacted.summary, history.messages[prompt]]
+        if sum(size for each, size in zip(old, sizes, strict=False) if each not in staying) < least_gain:
+            return False
+        model = turn.services.find(UtilityLlm) or turn.get(LanguageModel)
+        summary = await summarise(model, old, max(self.max_tokens * 3, 2000), turn.session)
+        await turn.record(Compacted(turn.number, UserMessage(_HEADING + summary), cut, kept))
+        return True
+
+    def _measured(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
+        """The messages as they are sent, and their sizes in tokens."""
+        limit = self._result_limit
+        key = f"memory:{limit}"
+        facts = [message.__dict__.get(key) or _measure(message, key, limit) for message in messages]
+        return [fact[1] or each for fact, each in zip(facts, messages, strict=True)], [
+            fact[0] for fact in facts
+        ]
+
+
+def _measure(message: Message, key: str, limit: int) -> tuple[int, Message | None]:
+    short = preview(message, limit) if isinstance(message, ToolResult) and len(message.text) > limit else None
+    tokens = (
+        _TOKENS_PER_MESSAGE + _tokens((short or message).text) + _TOKENS_PER_IMAGE * len(images_of(message))
+    )
+    if isinstance(message, AssistantMessage):
+        tokens += _tokens(message.reasoning) + (_json_tokens(message.tool_calls) if message.tool_calls else 0)
+    message.__dict__[key] = tokens, short
+    return tokens, short
+
+
+def _fixed_tokens(turn: Turn) -> int:
+    total = _tokens(turn.system)
+    for tool in turn.tools.values():
+        if "memory:tokens" not in tool.__dict__:
+            tool.__dict__["memory:tokens"] = 0 if tool.when else _json_tokens(tool.spec)
+        total += tool.__dict__["memory:tokens"]
+    return total
+
+
+def _tokens(text: str) -> int:
+    """Four characters a token in ASCII; in other scripts, three bytes."""
+    return len(text) // 4 if text.isascii() else len(text.encode()) // 3
+
+
+def _json_tokens(value: Any) -> int:
+    return len(msgspec.json.encode(value)) // 3

@@ -1,0 +1,74 @@
+"""Previews of long tool results, and the tool that reads the rest back."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from inspan.core import Tool, ToolError, ToolResult, Turn
+
+READ_TOOL = "read_result"
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string", "description": "The id that the shortened result gives."},
+        "offset": {"type": "integer", "description": "The character to start at."},
+        "find": {"type": "string", "description": "Start just before this text's next occurrence instead."},
+    },
+    "required": ["id"],
+}
+_FOOTER_ROOM = 100
+_LEAD_IN = 200
+
+
+def preview(result: ToolResult, limit: int) -> ToolResult:
+    """The result's start and end. It is the same from the first request on, so the prefix stays cached."""
+    text, head, tail = result.text, limit // 4, limit // 16
+    gap = (
+        f"[{len(text) - head - tail} of {len(text)} characters left out. "
+        f'Read them with {READ_TOOL}(id="{_id(result)}", offset={head}).]'
+    )
+    return replace(result, text=f"{text[:head]}\n{gap}\n{text[-tail:]}")
+
+
+def read_tool(limit: int) -> Tool:
+    """Offered only once there is something to read, so that an agent without tools sends none."""
+
+    def long_results(turn: Turn) -> list[ToolResult]:
+        return [each for each in turn.history.messages if type(each) is ToolResult and len(each.text) > limit]
+
+    def parse(arguments: dict[str, Any]) -> tuple[str, int, str]:
+        offset = max(int(str(arguments.get("offset") or 0)), 0)
+        return str(arguments.get("id")), offset, str(arguments.get("find") or "")
+
+    async def read(request: tuple[str, int, str]) -> str:
+        id, start, find = request
+        text = next((each.text for each in long_results(Turn.current()) if _id(each) == id), None)
+        if text is None:
+            raise ToolError(f"No shortened result has the id {id!r}.")
+        if find:
+            if (found := text.find(find, start)) < 0:
+                raise ToolError(f"That text does not occur from character {start} on.")
+            start = max(found - _LEAD_IN, start)
+        end = start + limit - _FOOTER_ROOM
+        more = f"\n[{len(text) - end} characters follow, from offset={end}.]" if end < len(text) else ""
+        return text[start:end] + more
+
+    return Tool(
+        name=READ_TOOL,
+        description="Read more of a tool result that was shortened.",
+        parameters=_PARAMETERS,
+        parse=parse,
+        run=read,
+        repeatable=True,
+        when=lambda turn: bool(long_results(turn)),
+    )
+
+
+def _id(result: ToolResult) -> str:
+    """From the content, since providers repeat call ids."""
+    if "memory:id" not in result.__dict__:
+        from hashlib import sha256
+
+        result.__dict__["memory:id"] = sha256(result.text.encode()).hexdigest()[:12]
+    return str(result.__dict__["memory:id"])
