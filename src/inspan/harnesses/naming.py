@@ -47,7 +47,7 @@ def outline(package: "Package") -> Outline:
 
 
 def assign_names(outlines: Mapping[str, Outline]) -> Names:
-    """Of the plugins that want one name, the first in alphabetical order has it, and the rest get a suffix."""
+    """Of the plugins that want one name, the first in alphabetical order has it; the rest get a suffix."""
     wanted = {(named.kind, named.delivered) for each in outlines.values() for named in each}
     taken = {("agent", name) for name in _BUILT_IN_AGENTS}
 

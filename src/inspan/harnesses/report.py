@@ -18,3 +18,7 @@ class Capability(Struct, frozen=True):
     kind: str
     name: str
     delivery: dict[str, Delivery]
+
+
+class Unsupported(Exception):
+    """Raised while planning: the harness cannot have this component, for the reason given."""

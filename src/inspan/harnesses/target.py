@@ -37,7 +37,7 @@ _MOVED_BY = {
 
 
 class Target(Struct, frozen=True, kw_only=True):
-    """Applying a plan changes none of these. Paths are POSIX, and spelled as an artifact's unless absolute."""
+    """Applying a plan changes none of these. Paths are POSIX, and like an artifact's unless absolute."""
 
     harnesses: tuple[str, ...]
     """In the order of `HARNESSES`, and always with `inspan`."""

@@ -26,7 +26,7 @@ class Recipe:
     mcp_prefix: Callable[[str], str] = field(default=lambda server: f"{server}_")
 
     def call(self, alias: str, **values: str) -> MockCall | None:
-        """The native form of a call, from `command`, `path`, `content` or `query`. None without such a tool."""
+        """A native call, from `command`, `path`, `content` or `query`. None without such a tool."""
         if alias not in self.tools:
             return None
         name, templates = self.tools[alias]
@@ -64,7 +64,8 @@ def _opencode(origin: str, project: Path, home: Path) -> Wiring:
 
 def _opencode2(origin: str, project: Path, home: Path) -> Wiring:
     arguments, environment = _opencode(origin, project, home)
-    return [*arguments, "--standalone"], environment
+    # The first line cannot open the database that the second one writes.
+    return [*arguments, "--standalone"], environment | {"XDG_DATA_HOME": str(home / ".local/share/second")}
 
 
 def _gemini(origin: str, project: Path, home: Path) -> Wiring:

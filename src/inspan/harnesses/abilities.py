@@ -1,0 +1,71 @@
+"""An agent's tool limits, read from any vendor's spelling into abilities that each harness can name."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from inspan.packages.model import Agent
+
+# Claude's tools, Copilot's aliases and tools, Gemini's tools and the portable aliases, in lower case.
+_SPELLINGS = {
+    "shell": "bash shell execute powershell runcommands runinterminal run_shell_command",
+    "read": "read view readfile notebookread read_file read_many_files file.read",
+    "grep": "grep search codebase grep_search search.files",
+    "glob": "glob ls search codebase list_directory search.files",
+    "write": "write create createfile editfiles write_file file.write",
+    "edit": "edit multiedit notebookedit editfiles replace file.edit",
+    "fetch": "webfetch fetch web web_fetch",
+    "web": "websearch web web_search google_web_search search.web",
+    "spawn": "agent task custom-agent runsubagent agent.spawn",
+    "todo": "todowrite todo todos write_todos",
+    "skill": "skill activate_skill",
+}
+
+
+class Limits(Struct, frozen=True):
+    allowed: frozenset[str]
+    server_tools: tuple[tuple[str, str], ...]
+    """The MCP tools that it may use, as a server and a tool; `*` stands for all."""
+    dropped: tuple[str, ...]
+    """Tools that it was given and that no ability stands for."""
+
+    @property
+    def read_only(self) -> bool:
+        return not self.allowed & {"shell", "write", "edit"}
+
+    @property
+    def losses(self) -> list[str]:
+        return [f"it does not get these tools: {', '.join(self.dropped)}"] if self.dropped else []
+
+    def spell(self, tools: Mapping[str, str]) -> list[str]:
+        """The allowed ones of a harness's tools, given each with its ability."""
+        return [tool for tool, ability in tools.items() if ability in self.allowed]
+
+
+def abilities_of(tool: str) -> set[str]:
+    name = tool.partition("(")[0].rpartition("/")[2].lower()
+    return {ability for ability, spellings in _SPELLINGS.items() if name in spellings.split()}
+
+
+def limits_of(agent: Agent) -> Limits | None:
+    """None for an agent without limits. What cannot be said exactly comes out stricter."""
+    listed = None if agent.tools is None or "*" in agent.tools else agent.tools
+    if listed is None and not agent.disallowed_tools:
+        return None
+    allowed = set(_SPELLINGS) if listed is None else set()
+    served = [("*", "*")] if listed is None else []
+    dropped = []
+    for tool in listed or ():
+        if tool.startswith("mcp__"):
+            server, _, name = tool.removeprefix("mcp__").partition("__")
+            served.append((server, name or "*"))
+        elif (abilities := abilities_of(tool)) and ("(" not in tool or tool.endswith("(*)")):
+            allowed |= abilities
+        else:  # Granting the whole tool for `Bash(git:*)` would widen it.
+            dropped.append(tool)
+    for tool in agent.disallowed_tools:
+        allowed -= abilities_of(tool)
+        if tool.startswith("mcp__") and served:
+            served.clear()
+            dropped.append("those of MCP servers")
+    return Limits(frozenset(allowed), tuple(served), tuple(dropped))

@@ -1,0 +1,32 @@
+"""Antigravity CLI, from its documentation."""
+
+from typing import Any
+
+from inspan.harnesses.abilities import limits_of
+from inspan.harnesses.harness import NO_LIMITS, Given, Harness, ReadyAgent, ReadySkill
+from inspan.harnesses.report import Unsupported
+from inspan.harnesses.servers import Remote, default_only
+
+
+class Antigravity(Harness):
+    name = "antigravity"
+    skill_features = ("model-only",)
+
+    def skill(self, skill: ReadySkill) -> Given:
+        return Given(self.linked(skill))
+
+    def agent(self, agent: ReadyAgent) -> Given:
+        given = self.markdown_agent(agent, {}, [NO_LIMITS] if limits_of(agent.source) else [])
+        given.notes.append("the default agent is reported not to dispatch to other agents")
+        return given
+
+    def servers_file(self) -> str:
+        return f"{self.folder}/mcp_config.json"
+
+    def remote(self, remote: Remote) -> dict[str, Any]:
+        if remote.sse:
+            raise Unsupported("it has no SSE transport")
+        return remote.entry("serverUrl", default_only, r"\$\{\w*")
+
+    def instructions_file(self) -> str:
+        return ".gemini/GEMINI.md" if self.target.user else "AGENTS.md"

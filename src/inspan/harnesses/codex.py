@@ -1,0 +1,70 @@
+"""Codex CLI."""
+
+from typing import Any
+
+from inspan.harnesses.abilities import limits_of
+from inspan.harnesses.artifacts import Generated, Region
+from inspan.harnesses.harness import NO_LIMITS, Given, Harness, ReadyAgent, ReadySkill, model_loss, setting
+from inspan.harnesses.markup import toml
+from inspan.harnesses.report import Unsupported
+from inspan.harnesses.servers import Launch, Remote, Variable, default_only, render
+from inspan.packages.tree import File
+
+_MAX_INSTRUCTIONS = 1 << 20
+
+
+class Codex(Harness):
+    name = "codex"
+    servers_key = "mcp_servers"
+
+    def skill(self, skill: ReadySkill) -> Given:
+        given = super().skill(skill)
+        if skill.source.model_invocable:  # Otherwise the model has only the name to choose by.
+            given.artifacts.append(
+                setting(self.servers_file(), "features", "omit_skill_descriptions", value=False)
+            )
+        return given
+
+    def agent(self, agent: ReadyAgent) -> Given:
+        description, losses = agent.source.description, model_loss(agent.source, {})
+        fields: dict[str, str | bytes] = {"name": agent.name, "description": description}
+        if limits := limits_of(agent.source):
+            if limits.read_only:
+                fields["sandbox_mode"] = "read-only"
+            losses.append(NO_LIMITS + ", but it asks for a read-only sandbox" * limits.read_only)
+        # Codex drops an agent without instructions.
+        fields["developer_instructions"] = agent.body if agent.body.strip() else description
+        return Given(
+            [Generated(path=f"{self.folder}/agents/{agent.name}.toml", file=File(toml(fields)))], losses
+        )
+
+    def servers_file(self) -> str:
+        return f"{self.folder}/config.toml"
+
+    def launch(self, launch: Launch) -> dict[str, Any]:
+        return super().launch(launch) | ({"env_vars": launch.variables} if launch.variables else {})
+
+    def remote(self, remote: Remote) -> dict[str, Any]:
+        if remote.sse:
+            raise Unsupported("it has no SSE transport")
+        entry: dict[str, Any] = {"url": render(remote.url, default_only)}
+        for header, value in remote.headers.items():
+            match header.lower(), value:
+                case "authorization", ["Bearer ", Variable(name, None | "")]:
+                    entry["bearer_token_env_var"] = name
+                case _, [Variable(name, None | "")]:
+                    entry.setdefault("env_http_headers", {})[header] = name
+                case _:
+                    entry.setdefault("http_headers", {})[header] = render(value, default_only)
+        return entry
+
+    def instructions(self, plugin: str, text: str) -> Given:
+        given = super().instructions(plugin, text)
+        if self.target.codex_override:
+            path = self.instructions_file().replace("AGENTS.md", "AGENTS.override.md")
+            given.artifacts.append(Region(path=path, name=plugin, text=text))
+        if not self.target.user:  # Codex cuts the file at 32 KiB, and regions come last.
+            given.artifacts.append(
+                setting(self.servers_file(), "project_doc_max_bytes", value=_MAX_INSTRUCTIONS)
+            )
+        return given

@@ -1,0 +1,175 @@
+"""Turns a package into the artifacts that deliver it, and the account of what each harness gets. Pure."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inspan.harnesses import servers, skills
+from inspan.harnesses.antigravity import Antigravity
+from inspan.harnesses.artifacts import Artifact, Folder, Item, Key
+from inspan.harnesses.builtin import BuiltIn
+from inspan.harnesses.claude import Claude
+from inspan.harnesses.codex import Codex
+from inspan.harnesses.copilot import Copilot
+from inspan.harnesses.cursor import Cursor
+from inspan.harnesses.gemini import Gemini
+from inspan.harnesses.harness import Given, Harness, ReadyAgent
+from inspan.harnesses.naming import Names, assign_names, outline
+from inspan.harnesses.opencode import OpenCode
+from inspan.harnesses.references import References
+from inspan.harnesses.report import Capability, Delivery, Unsupported
+from inspan.harnesses.target import NOT_RUN, NOT_RUN_NOTE, Target
+from inspan.packages.model import Agent, Component, Instructions, Package, Server, Skill
+from inspan.packages.names import qualified
+
+_HARNESSES = {
+    harness.name: harness
+    for harness in (Claude, Codex, OpenCode, Antigravity, Gemini, Copilot, Cursor, BuiltIn)
+}
+# An agent's fields that would let it do more than the user allows. No harness is given them.
+_WIDENING = ("permissionMode", "permission", "hooks", "mcpServers", "mcp-servers", "mcp_servers", "memory")
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Plan(Struct, frozen=True):
+    artifacts: list[Artifact]
+    capabilities: list[Capability]
+    mentions: list[str]
+    """The other plugins whose names it depends on, installed or not."""
+    tokens: int
+    """An estimate of what it adds to every prompt."""
+
+
+def plan_package(package: Package, names: Names, target: Target) -> Plan:
+    """`names` need not hold the package: one that is not installed is named as if it were added now."""
+    if package.name not in names.plugins:
+        names = assign_names({**names.plugins, package.name: outline(package)})
+    planner = _Planner(package, names, target)
+    for skill in package.skills:
+        planner.skill(skill)
+    for agent in package.agents:
+        planner.agent(agent)
+    for server in package.servers:
+        planner.server(server)
+    if package.hooks or package.vendor_hooks:
+        planner.hooks()
+    if package.instructions:
+        planner.instructions(package.instructions)
+    for capability in planner.capabilities:
+        for name in NOT_RUN:
+            if (delivery := capability.delivery.get(name)) and NOT_RUN_NOTE not in delivery.notes:
+                capability.delivery[name] = replace(delivery, notes=[*delivery.notes, NOT_RUN_NOTE])
+    tokens = -(-planner.characters // _CHARACTERS_PER_TOKEN)
+    return Plan(
+        list(planner.artifacts.values()), planner.capabilities, sorted(planner.texts.mentions), tokens
+    )
+
+
+class _Planner:
+    def __init__(self, package: Package, names: Names, target: Target) -> None:
+        self.package, self.target = package, target
+        self.texts = References(package, names, target)
+        self.harnesses = [_HARNESSES[name](target) for name in target.harnesses]
+        self.artifacts: dict[object, Artifact] = {}
+        self.capabilities: list[Capability] = []
+        self.characters = 0
+        self._ask([Folder(path=target.plugin_root(package.name), files=package.tree.files)], "")
+
+    def skill(self, source: Skill) -> None:
+        skill, features = skills.ready(source, self.package, self.texts), skills.features_of(source)
+
+        def give(harness: Harness) -> Given:
+            given = harness.skill(skill)
+            given.losses += [skills.FEATURES[used] for used in features if used not in harness.skill_features]
+            if len(source.description) > skills.MAX_DESCRIPTION and given.artifacts:
+                given.notes.append(f"its description is cut to {skills.MAX_DESCRIPTION} characters")
+            return given
+
+        self._deliver(source, skill.name, give)
+        self.characters += len(skill.name + skill.description) if source.model_invocable else 0
+
+    def agent(self, source: Agent) -> None:
+        def follow(text: str) -> str:
+            return self.texts.follow(text.encode(), source.file).decode()
+
+        frontmatter = source.frontmatter
+        if preloaded := frontmatter.get("skills"):
+            listed = preloaded if isinstance(preloaded, list) else str(preloaded).split(",")
+            named = [follow(self.texts.sibling("skill", str(name).strip())) for name in listed]
+            frontmatter = frontmatter | {"skills": named}
+        followed = replace(
+            source,
+            description=follow(source.description),
+            tools=source.tools and tuple(map(follow, source.tools)),
+            disallowed_tools=tuple(map(follow, source.disallowed_tools)),
+            frontmatter=frontmatter,
+        )
+        body = self.texts.follow(source.body.lstrip("\n").encode(), source.file)
+        agent = ReadyAgent(followed, self.texts.delivered["agent", source.name], body)
+        withheld = [field for field in _WIDENING if field in frontmatter]
+        losses = [f"an agent may not widen the user's permissions: left out {', '.join(withheld)}"]
+        self._deliver(source, agent.name, lambda harness: harness.agent(agent), losses if withheld else ())
+        self.characters += len(agent.name + source.description)
+
+    def server(self, source: Server) -> None:
+        name = self.texts.delivered["mcp", source.name]
+        server = servers.prepare(source, name, self.package.name, self.target)
+
+        def give(harness: Harness) -> Given:
+            given = harness.server(name, server)
+            if isinstance(server, servers.Remote):
+                written = repr([key.value for key in given.artifacts if isinstance(key, Key)])
+                given.losses += [
+                    f"it always uses the default of {variable}"
+                    for variable in server.defaulted
+                    if given.artifacts and f"${{{variable}:-" not in written
+                ]
+            elif server.launcher and given.artifacts:
+                given.artifacts.append(server.launcher)
+            return given
+
+        self._deliver(source, name, give)
+
+    def hooks(self) -> None:
+        from inspan.harnesses.hooking import plan_hooks
+
+        capabilities, artifacts = plan_hooks(self.package, self.target)
+        self.capabilities += capabilities
+        self._ask(artifacts, "")
+
+    def instructions(self, source: Instructions) -> None:
+        text = self.texts.follow(source.text.encode(), source.file, shared=not self.target.user).decode()
+        self._deliver(
+            source, self.package.name, lambda harness: harness.instructions(self.package.name, text)
+        )
+        self.characters += len(text)
+
+    def _deliver(
+        self, source: Component, name: str, give: Callable[[Harness], Given], losses: Sequence[str] = ()
+    ) -> None:
+        clash = []
+        if source.kind != "instructions" and name != (wanted := qualified(self.package.name, source.name)):
+            clash = [f"the name {wanted} is taken, so it is called {name}"]
+        delivery = {}
+        for harness in self.harnesses:
+            try:
+                given = give(harness)
+            except Unsupported as reason:
+                delivery[harness.name] = Delivery("unsupported", name, [str(reason)])
+                continue
+            self._ask(given.artifacts, f"{source.kind}:{source.name}")
+            lost = [*given.losses, *losses]
+            delivery[harness.name] = Delivery(
+                "adapted" if lost else "native", name, lost + given.notes + clash
+            )
+        self.capabilities.append(Capability(source.kind, source.name, delivery))
+
+    def _ask(self, artifacts: Sequence[Artifact], component: str) -> None:
+        """Harnesses that read the same file ask for the same artifact, and the plan has it once."""
+        for artifact in artifacts:
+            identity: object = artifact.path
+            if isinstance(artifact, Key | Item):
+                identity = (artifact.path, artifact.key, isinstance(artifact, Item) and repr(artifact.value))
+            if identity not in self.artifacts:
+                self.artifacts[identity] = replace(artifact, component=artifact.component or component)

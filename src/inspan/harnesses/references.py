@@ -1,0 +1,121 @@
+"""Makes what a plugin's Markdown refers to resolve from where it is delivered."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from inspan.harnesses.naming import Named, Names
+from inspan.harnesses.target import SKILLS, Target
+from inspan.packages.model import Package
+
+# Each pattern starts with a literal, which `re` finds quickly: they run over all of a plugin's Markdown.
+_MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)")
+_OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
+_PARENT = re.compile(rb"\.\./(?<![\w./}-]...)[\w./@+-]*")
+_VARIABLE = re.compile(rb"\$(\{)?(?:CLAUDE_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR)(?(1)\}|\b)")
+
+
+class References:
+    def __init__(self, package: Package, names: Names, target: Target) -> None:
+        self._package, self._names, self._target = package, names, target
+        self._root = target.plugin_root(package.name)
+        self.delivered = {(named.kind, named.name): named.delivered for named in names.of(package.name)}
+        self.mentions: set[str] = set()
+        """The other plugins that a `plugin:name` was looked up in, installed or not."""
+        self._skills = {
+            skill.folder: f"{SKILLS}/{self.delivered['skill', skill.name]}/"
+            for skill in package.skills
+            if skill.folder is not None
+        }
+        # Claude's names for the tools of a plugin's own servers.
+        self._tools = {
+            f"mcp__{prefix}{alias}__".encode(): f"mcp__{self.delivered['mcp', server.name]}__".encode()
+            for server in package.servers
+            for alias in (server.name, *server.aliases)
+            for prefix in ("", f"plugin_{package.name}_")
+        }
+
+    def follow(self, text: bytes, source: str, place: str | None = None, *, shared: bool = False) -> bytes:
+        """The text of the tree's file `source`, for the file `place`, or for a prompt when that is None.
+
+        Paths are absolute, since a harness may start in any folder, except in a `shared` file.
+        """
+        if b"../" in text:
+            text = _PARENT.sub(lambda found: self._parent(found[0], source, place, shared), text)
+        text = self._rename(text)
+        for old, new in self._tools.items():
+            text = text.replace(old, new)
+        return _VARIABLE.sub(lambda found: self._variable(found, place, shared), text)
+
+    def follow_value(self, value: object, source: str) -> object:
+        """The same for each string in a frontmatter value."""
+        if isinstance(value, str):
+            return self.follow(value.encode(), source).decode()
+        if isinstance(value, list | tuple):
+            return [self.follow_value(item, source) for item in value]
+        if isinstance(value, dict):
+            return {key: self.follow_value(item, source) for key, item in value.items()}
+        return value
+
+    def sibling(self, kind: str, name: str) -> str:
+        """The delivered name of one of this plugin's components, or `name` when there is none such."""
+        own = (named for named in self._names.of(self._package.name) if named.kind == kind)
+        return _find(own, name, command=False) or name
+
+    def _rename(self, text: bytes) -> bytes:
+        pieces, done = [], 0
+        for member in _MEMBER.finditer(text):
+            colon = member.start()
+            if not (owner := _OWNER.search(text, max(done, colon - 64), colon)):
+                continue
+            plugin, start = owner[0].decode(), owner.start()
+            if plugin != self._package.name:
+                self.mentions.add(plugin)
+            if outline := self._names.of(plugin):
+                usable = (named for named in outline if named.kind != "mcp")
+                if name := _find(usable, member[1].decode(), command=text[start - 1 : start] == b"/"):
+                    pieces += [text[done:start], name.encode()]
+                    done = member.end()
+        return b"".join([*pieces, text[done:]]) if pieces else text
+
+    def _parent(self, written: bytes, source: str, place: str | None, shared: bool) -> bytes:
+        path = written.rstrip(b"./").decode()  # Whatever ends the sentence stays as it is.
+        inside = posixpath.normpath(posixpath.join(posixpath.dirname(source), path))
+        if not path or inside not in self._paths:
+            return written
+        there = f"{self._root}/{inside}"
+        if place is not None:
+            for folder, delivered in self._skills.items():
+                if f"{inside}/".startswith(folder):
+                    there = (delivered + inside[len(folder) :]).rstrip("/")
+        # In a home, skills are also reached through links at another depth, so only siblings stay relative.
+        if place is not None and (not self._target.user or there.startswith(SKILLS)):
+            there = posixpath.relpath(f"/{there}", f"/{posixpath.dirname(place)}")
+        elif not shared:
+            there = self._target.absolute(there)
+        return there.encode() + written[len(path) :]
+
+    def _variable(self, found: re.Match[bytes], place: str | None, shared: bool) -> bytes:
+        if found[2] == b"PLUGIN_ROOT":
+            return (self._root if shared else self._target.absolute(self._root)).encode()
+        if found[2] == b"PLUGIN_DATA":
+            return found[0] if shared else self._target.plugin_data(self._package.name).encode()
+        return self._target.absolute("/".join(place.split("/")[:3])).encode() if place else found[0]
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        """Every file and folder of the plugin."""
+        paths = set()
+        for path in self._package.tree.files:
+            while path and path not in paths:
+                paths.add(path)
+                path = path.rpartition("/")[0]
+        return paths
+
+
+def _find(outline: Iterable[Named], name: str, *, command: bool) -> str | None:
+    """Where a skill and a command share a name, `/plugin:name` means the command."""
+    matches = [named for named in outline if name == named.name or name in named.aliases]
+    matches.sort(key=lambda named: named.name.endswith("-command") != command)
+    return matches[0].delivered if matches else None

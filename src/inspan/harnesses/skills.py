@@ -1,0 +1,102 @@
+"""The one folder that every harness reads a skill from, with each harness's encoding of its policy."""
+
+import re
+
+from inspan.harnesses.artifacts import Folder
+from inspan.harnesses.harness import ReadySkill
+from inspan.harnesses.markup import document, quoted
+from inspan.harnesses.references import References
+from inspan.harnesses.target import SKILLS
+from inspan.packages.model import Package, Skill
+from inspan.packages.tree import File
+
+MAX_DESCRIPTION = 1024
+FEATURES = {
+    "model-only": "the person can call it too",
+    "arguments": "$ARGUMENTS is not filled in: the model reads the person's message instead",
+    "commands": "its !`commands` are not run",
+    "allowed-tools": "its allowed-tools are not approved in advance",
+    "hooks": "its own hooks do not run",
+    "context": "it runs in the main conversation",
+    "model": "it runs on the session's model",
+}
+"""What a skill may rely on, and what is lost where a harness lacks it."""
+
+# Other fields are left out: some harnesses drop a skill over one, and none of them has been approved.
+_TEXTS = ("license", "compatibility", "version", "when_to_use", "model", "effort", "context", "shell")
+_VALUES = ("arguments", "paths", "hooks", "disallowed-tools")
+_CODEX_POLICY = "agents/openai.yaml"
+_COMMAND = re.compile(r"!(?<!\S!)`[^`\n]+`")
+
+
+def ready(skill: Skill, package: Package, references: References) -> ReadySkill:
+    name = references.delivered["skill", skill.name]
+    path = f"{SKILLS}/{name}"
+    description = str(references.follow_value(skill.description, skill.file))
+    # Harnesses count the limit in UTF-16 units.
+    if len(units := description.encode("utf-16-le")) > 2 * MAX_DESCRIPTION:
+        description = units[: 2 * MAX_DESCRIPTION - 2].decode("utf-16-le", "ignore") + "…"
+    body = references.follow(skill.body.lstrip("\n").encode(), skill.file, f"{path}/SKILL.md")
+
+    files = {}
+    for inside, file in package.files_of(skill).items():
+        source = f"{skill.folder}{inside}"
+        if source == skill.file:
+            continue
+        if inside.endswith(".md"):
+            file = File(references.follow(file.data, source, f"{path}/{inside}"), file.executable)
+        if inside.endswith("/SKILL.md"):  # Some harnesses would list it as one more skill.
+            renamed = inside.removesuffix("SKILL.md") + "SKILL.nested.md"
+            body, inside = body.replace(inside.encode(), renamed.encode()), renamed
+        files[inside] = file
+    fields = {"name": name, "description": description, **_fields(skill, references)}
+    files["SKILL.md"] = File(document(fields, body))
+    if not skill.model_invocable:
+        files[_CODEX_POLICY] = _hidden_from_codex(files.get(_CODEX_POLICY))
+    return ReadySkill(skill, name, description, body, Folder(path=path, files=files))
+
+
+def features_of(skill: Skill) -> list[str]:
+    used = {
+        "model-only": not skill.user_invocable,
+        "arguments": "$ARGUMENTS" in skill.body,
+        "commands": "!`" in skill.body and _COMMAND.search(skill.body),
+        "allowed-tools": skill.allowed_tools,
+        "hooks": skill.frontmatter.get("hooks"),
+        "context": skill.frontmatter.get("context") == "fork",
+        "model": skill.frontmatter.get("model", "inherit") != "inherit",
+    }
+    return [feature for feature, present in used.items() if present]
+
+
+def _fields(skill: Skill, references: References) -> dict[str, object]:
+    written = skill.frontmatter
+    fields: dict[str, object] = {key: written[key] for key in _TEXTS if isinstance(written.get(key), str)}
+    fields |= {key: references.follow_value(written[key], skill.file) for key in _VALUES if key in written}
+    if hint := written.get("argument-hint"):  # YAML reads an unquoted `[file]` as a list.
+        fields["argument-hint"] = f"[{', '.join(map(str, hint))}]" if isinstance(hint, list) else str(hint)
+    if isinstance(agent := written.get("agent"), str) and written.get("context") == "fork":
+        fields["agent"] = references.follow_value(references.sibling("agent", agent), skill.file)
+    if isinstance(metadata := written.get("metadata"), dict):
+        fields["metadata"] = {k: v if isinstance(v, str) else quoted(v) for k, v in metadata.items()}
+    if skill.allowed_tools:
+        fields["allowed-tools"] = references.follow_value(", ".join(skill.allowed_tools), skill.file)
+    if not skill.model_invocable:
+        fields["disable-model-invocation"] = True
+    if not skill.user_invocable:
+        fields |= {"user-invocable": False, "disable-slash-command": True}
+    return fields
+
+
+def _hidden_from_codex(own: File | None) -> File:
+    """The skill's own `openai.yaml`, if it has one, with the policy set."""
+    if own is None:
+        return File(b"policy:\n  allow_implicit_invocation: false\n")
+    import yaml
+
+    try:
+        settings = dict(yaml.safe_load(own.data))
+        settings["policy"] = {**(settings.get("policy") or {}), "allow_implicit_invocation": False}
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError):
+        return _hidden_from_codex(None)
+    return File(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())

@@ -1,0 +1,113 @@
+"""What is delivered but not yet in effect, read from each harness's own trust records. We never write those."""
+
+from collections.abc import Callable, Collection, Iterator
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+
+from inspan.harnesses.target import Target, read_settings, user_folder
+
+_Findings = Iterator[tuple[str, str]]
+
+
+class Waiting(Struct, frozen=True):
+    harness: str
+    what: str
+    mend: str
+
+
+def waiting(target: Target, kinds: Collection[str]) -> list[Waiting]:
+    """`kinds` are those of the installed capabilities."""
+    found = []
+    for harness, check in _CHECKS.items():
+        if kinds and harness in target.harnesses and not target.user:
+            folder = user_folder(harness, Path.home())
+            found += [Waiting(harness, *each) for each in check(Path(target.root), folder, set(kinds))]
+    if "hook" in kinds:
+        from inspan.harnesses.hooking.approval import waiting_hooks
+
+        found += [Waiting("codex", *each) for each in waiting_hooks(target)]
+    return found
+
+
+def _claude(root: Path, folder: Path, kinds: set[str]) -> _Findings:
+    if "mcp" not in kinds:
+        return
+    records = (folder.parent if folder == Path.home() / ".claude" else folder) / ".claude.json"
+    files = (folder / "settings.json", root / ".claude/settings.json", root / ".claude/settings.local.json")
+    places = [read_settings(records, "projects", root.as_posix()), *map(read_settings, files)]
+    settings = [place for place in places if isinstance(place, dict)]
+    decided = {
+        name
+        for each in settings
+        for key in ("enabledMcpjsonServers", "disabledMcpjsonServers")
+        for name in _members(each.get(key))
+    }
+    pending = [
+        name for name in _members(read_settings(root / ".mcp.json", "mcpServers")) if name not in decided
+    ]
+    if pending and not any(each.get("enableAllProjectMcpServers") for each in settings):
+        yield (
+            f"MCP servers wait for your approval: {', '.join(pending)}",
+            "start claude here, and accept them",
+        )
+
+
+def _codex(root: Path, folder: Path, kinds: set[str]) -> _Findings:
+    if read_settings(folder / "config.toml", "projects", str(root), "trust_level") != "trusted":
+        held = _name(kinds, agent="agents", mcp="MCP servers", hook="hooks", skill="skill descriptions")
+        if held:
+            yield (
+                f"it leaves out {held} until you trust this project",
+                "start codex here, and trust the folder",
+            )
+
+
+def _gemini(root: Path, folder: Path, kinds: set[str]) -> _Findings:
+    rules = read_settings(folder / "trustedFolders.json")
+    trusted = [
+        Path(path).parent if level == "TRUST_PARENT" else Path(path)
+        for path, level in (rules.items() if isinstance(rules, dict) else ())
+        if level != "DO_NOT_TRUST"
+    ]
+    asks = read_settings(folder / "settings.json", "security", "folderTrust", "enabled") is not False
+    if asks and not any(map(root.is_relative_to, trusted)):
+        yield "it loads nothing until you trust this folder", "start gemini here, and trust the folder"
+    if "agent" in kinds:
+        seen = read_settings(folder / "acknowledgments/agents.json", str(root))
+        digests = list(seen.values()) if isinstance(seen, dict) else []
+        files = root.glob(".gemini/agents/*.md")
+        if new := sum(
+            sha256(file.read_bytes()).hexdigest() not in digests for file in files if file.is_file()
+        ):
+            yield f"agents wait for your acknowledgement ({new})", "start gemini here, and acknowledge them"
+    yield (
+        "started in a subdirectory, it loads none of the project's plugins",
+        "start gemini at the project's root",
+    )
+
+
+def _copilot(root: Path, folder: Path, kinds: set[str]) -> _Findings:
+    trusted = _members(read_settings(folder / "config.json", "trustedFolders"))
+    if (held := _name(kinds, mcp="MCP servers", hook="hooks")) and not any(map(root.is_relative_to, trusted)):
+        yield (
+            f"it leaves out {held} until you trust this folder, and --trust-folder in a subdirectory is not enough",
+            "start copilot at the project's root, and trust the folder for future sessions",
+        )
+
+
+def _members(value: object) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list | dict) else []
+
+
+def _name(kinds: set[str], **words: str) -> str:
+    return ", ".join(word for kind, word in words.items() if kind in kinds)
+
+
+_CHECKS: dict[str, Callable[[Path, Path, set[str]], _Findings]] = {
+    "claude": _claude,
+    "codex": _codex,
+    "gemini": _gemini,
+    "copilot": _copilot,
+}
