@@ -82,6 +82,7 @@ from inspan.core.usage import (
     uncached_input_tokens,
     usage_breakdown,
 )
+from inspan.errors import InspanError
 
 __all__ = [
     "MEDIA_LIMITS",
@@ -105,6 +106,7 @@ __all__ = [
     "Hooks",
     "ImageRefusedError",
     "ImagesOmitted",
+    "InspanError",
     "Instructions",
     "InvalidRequestError",
     "LanguageModel",

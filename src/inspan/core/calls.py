@@ -67,10 +67,19 @@ async def _answer(turn: Turn, call: ToolCall) -> None:
         return await turn.record(ToolEnded(turn.number, failure(call, denial)))
 
     await turn.record(ToolStarted(turn.number, call))
-    result = await _run(tool, call, parsed)
+    cancels = _cancels()
+    result = await _run(tool, call, parsed, cancels)
     for hook in hooks:
         result = result_of(call, await hook.after_call(call, result, turn))
-    return await turn.record(ToolEnded(turn.number, result))
+    await turn.record(ToolEnded(turn.number, result))
+    if _cancels() > cancels:  # The tool caught a cancel that was meant for the turn.
+        raise asyncio.CancelledError
+    return None
+
+
+def _cancels() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 async def _correct(turn: Turn, call: ToolCall, problem: str) -> None:
@@ -103,15 +112,14 @@ async def _review(turn: Turn, tool: Tool, call: ToolCall, hooks: Sequence[Hooks]
         return None if await approve(call, reason) else f"The call was denied by the user. {reason}".strip()
 
 
-async def _run(tool: Tool, call: ToolCall, parsed: object) -> ToolResult:
+async def _run(tool: Tool, call: ToolCall, parsed: object, cancels: int) -> ToolResult:
     with telemetry.span("engine.tool") as span:
         try:
             result = result_of(call, await tool.run(parsed))
         except ToolError as error:
             result = failure(call, str(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            if isinstance(error, asyncio.CancelledError) and _cancels() > cancels:
                 raise
             logger.info("tool %s failed", call.name, exc_info=True)
             result = failure(call, f"{type(error).__name__}: {error}")

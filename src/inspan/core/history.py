@@ -35,6 +35,7 @@ class Step(Struct):
     tool_calls: tuple[ToolCall, ...]
     reasoning: str
     stop: StopReason
+    refusal: str = ""
     usage: TokenUsage = NO_USAGE
     model: str = ""
     results: tuple[ToolResult, ...] = ()
@@ -108,7 +109,8 @@ class History:
     def _advance(self, turn: TurnState, record: Record) -> None:
         match record:
             case StepReplied(message=message):
-                turn.steps.append(Step(message.text, message.tool_calls, message.reasoning, record.stop))
+                step = Step(message.text, message.tool_calls, message.reasoning, record.stop, record.refusal)
+                turn.steps.append(step)
                 turn.model_calls += 1
                 turn.replied = True
                 turn.running, turn.answers = set(), {}

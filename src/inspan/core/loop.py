@@ -92,7 +92,7 @@ class Loop(Plugin):
                 span.set_attributes(telemetry.gen_ai_attributes(reply.usage))
                 span.set_attributes({"engine.step": turn.state.model_calls + 1, "llm.model": reply.model})
         return await turn.record(
-            StepReplied(turn.number, _answerable(reply, turn), reply.stop),
+            StepReplied(turn.number, _answerable(reply, turn), reply.stop, reply.refusal),
             StepUsage(turn.number, reply.usage, reply.model),
         )
 

@@ -33,6 +33,7 @@ class ModelReply(Struct, frozen=True):
     usage: TokenUsage = NO_USAGE
     stop: StopReason = "stop"
     model: str = ""  # `provider:id` of the model that answered.
+    refusal: str = ""  # The provider's words, where it gives a refusal apart from the text.
 
 
 class BaseEvent(Struct, frozen=True, tag_field="type"):

@@ -43,6 +43,7 @@ class StepReplied(_Record, frozen=True, tag="step.replied"):
     type: ClassVar[Literal["step.replied"]]
     message: AssistantMessage
     stop: StopReason = "stop"
+    refusal: str = ""
 
 
 class StepUsage(_Record, frozen=True, tag="step.usage"):

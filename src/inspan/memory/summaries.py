@@ -30,10 +30,12 @@ async def summarise(model: UtilityLlm, messages: Iterable[Message], piece: int, 
     rest = "\n\n".join(_line(keeping(message)) for message in messages)
     summary = ""
     while rest:
+        between_messages = rest.rfind("\n\n", piece // 2, piece) if len(rest) > piece else -1
+        end = piece if between_messages < 0 else between_messages
         earlier = f"<summary_so_far>\n{summary}\n</summary_so_far>\n" if summary else ""
         request = ModelRequest(
             system=_SYSTEM.format(words=min(max(piece // 40, 50), 1000)),
-            messages=[UserMessage(f"{earlier}<transcript>\n{rest[:piece]}\n</transcript>")],
+            messages=[UserMessage(f"{earlier}<transcript>\n{rest[:end]}\n</transcript>")],
             session_id=session,
         )
         try:
@@ -43,7 +45,7 @@ async def summarise(model: UtilityLlm, messages: Iterable[Message], piece: int, 
             if piece < _SMALLEST_PIECE:
                 raise
             continue
-        summary, rest = reply.message.text.strip(), rest[piece:]
+        summary, rest = reply.message.text.strip(), rest[end:]
         if not summary or reply.stop == "refusal":
             raise MalformedReplyError("the model gave no summary")
     return summary
