@@ -23,7 +23,7 @@ from inspan.core import (
     UserMessage,
 )
 from inspan.models.providers import Route
-from inspan.models.redaction import redact
+from inspan.models.redaction import redact, request_secrets
 from inspan.models.wire.reading import decode
 from inspan.models.wire.writing import encode
 
@@ -74,7 +74,8 @@ class Attempt(Struct, frozen=True):
     def failure(
         self, kind: type[ModelError], cause: str, status: int | None, hint: str | None = None
     ) -> ModelError:
-        cause = redact(" ".join(cause.split(maxsplit=1000))[:8000], self.key)
+        secrets = (self.key, *request_secrets(self.route.url, {}))
+        cause = redact(" ".join(cause.split(maxsplit=1000))[:8000], *secrets)
         message = f"{self.route.selection} failed: {cause}"
         message = re.sub(r"[\x00-\x1f\x7f-\x9f]", "", message if len(message) <= 700 else f"{message[:700]}…")
         return kind(

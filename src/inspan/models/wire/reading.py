@@ -82,7 +82,7 @@ class Reader(ABC):
             ProviderState(route.origin, state) if state else None,
         )
         stop = "tool_calls" if self._calls and self.stop == "stop" else self.stop
-        return ModelReply(message, usage, stop, route.selection)
+        return ModelReply(message, usage, stop, route.selection, self.refusal)
 
     def stream_text(self, text: object) -> None:
         if text and isinstance(text, str):
