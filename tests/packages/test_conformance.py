@@ -1,4 +1,4 @@
-"""Agent Plugins 1.0.0 and Agent Skills, as far as they concern loading. Launching servers is the host's part."""
+"""Agent Plugins 1.0.0 and Agent Skills, as far as they concern loading."""
 
 import pytest
 

@@ -22,6 +22,10 @@ _SKILL_PLACES = (
 )
 
 
+class NotAMarketplace(InspanError):
+    """The folder offers no plugin in any layout."""
+
+
 def read_marketplace(root: str | os.PathLike[str], name: str | None = None) -> Marketplace:
     """The marketplace in a folder. `name`, else the folder's, names one that does not name itself."""
     root = Path(os.path.realpath(root))
@@ -225,7 +229,7 @@ def _unlisted(root: Path, name: str) -> Marketplace:
         }:
             break
     else:
-        raise InspanError(
+        raise NotAMarketplace(
             f"{root} is not a marketplace: it has no marketplace.json, plugin.json or skills",
             hint="give the folder that holds marketplace.json, .claude-plugin/ or skills/",
         )

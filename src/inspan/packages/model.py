@@ -130,6 +130,8 @@ class Package(Struct, frozen=True, kw_only=True):
     version: str | None = None
     manifest: str | None = None
     """The file that was read as the manifest."""
+    manifest_name: str | None = None
+    """What that file calls the plugin. `name` is the marketplace entry's, and is the one that counts."""
     standard: bool = False
     """It declares the Agent Plugins schema."""
     skills: tuple[Skill, ...] = ()

@@ -30,6 +30,7 @@ def read_package(name: str, tree: Tree) -> Package:
         description=str(manifest.fields.get("description") or ""),
         version=None if version is None else str(version),
         manifest=file,
+        manifest_name=written if isinstance(written := manifest.fields.get("name"), str) else None,
         standard=manifest.standard,
         skills=skills,
         agents=agents,

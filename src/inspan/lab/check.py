@@ -1,0 +1,176 @@
+"""`plugin check`: conformance, broken references and what each harness would lose. It runs nothing."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.harnesses.naming import Names
+from inspan.harnesses.plan import plan_package
+from inspan.harnesses.target import HARNESSES, NOT_RUN_NOTE, Target, survey
+from inspan.packages.manifest import ENTRY, PLUGIN_SCHEMA, BadManifest
+from inspan.packages.marketplace import LOCATIONS, folder_of, read_marketplace
+from inspan.packages.model import Entry, Note, Package, Remote
+from inspan.packages.read import read_package
+from inspan.packages.references import broken_references
+from inspan.packages.scan import read_tree
+from inspan.packages.text import JsonFile
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    level: Literal["error", "warning", "loss"]
+    file: str
+    line: int
+    kind: str
+    name: str
+    reason: str
+    harnesses: tuple[str, ...] = ()
+    """For a loss: those that would suffer it."""
+
+
+class Checked(Struct):
+    plugins: list[str] = []
+    remote: list[str] = []
+    """A marketplace's plugins in other repositories. Only their entries are checked."""
+    findings: list[Finding] = []
+
+    def count(self, level: str) -> int:
+        return sum(finding.level == level for finding in self.findings)
+
+
+def check_folder(root: Path, harnesses: Sequence[str] | None = None) -> Checked:
+    """Check the marketplace in a folder with each of its local plugins, or else the plugin there."""
+    with TemporaryDirectory() as empty:  # losses must not depend on the project that one happens to be in
+        target = survey(Path(empty), harnesses or HARNESSES, user=False, home=Path(empty))
+    checker = _Checker(root, target)
+    try:
+        if any((root / location).is_file() for location in LOCATIONS):
+            checker.marketplace()
+        else:
+            checker.plugin()
+    except BadManifest as error:
+        checker.add([error.note])
+    checker.checked.findings.sort(key=lambda finding: (finding.level == "loss", finding.file, finding.line))
+    return checker.checked
+
+
+class _Checker:
+    def __init__(self, root: Path, target: Target) -> None:
+        self.root, self.target = root, target
+        self.checked = Checked()
+
+    def plugin(self) -> None:
+        tree = read_tree(self.root)
+        package = read_package(self.root.resolve().name, tree)
+        if package.manifest_name and package.manifest_name != package.name:
+            package = read_package(package.manifest_name, tree)
+        if package.manifest is None and not package.components:
+            raise InspanError(
+                f"{self.root} is neither a plugin nor a marketplace",
+                hint="give the folder that holds plugin.json or marketplace.json",
+            )
+        self.add(_conformance(package, listed=False))
+        self._package(package)
+
+    def marketplace(self) -> None:
+        market = read_marketplace(self.root)
+        self.add(market.notes)
+        path = market.manifest or ""
+        listing = JsonFile(path, data := (self.root / path).read_bytes(), len(data))
+        lines = {
+            str(item.get("name")): listing.line("plugins", index)
+            for index, item in reversed([*enumerate(listing.value["plugins"])])
+            if isinstance(item, dict)
+        }
+        for entry in market.entries.values():
+            if isinstance(entry.source, Remote):
+                self.checked.remote.append(entry.name)
+            elif not entry.problem:
+                self._entry(entry, entry.source, (path, lines[entry.name]))
+        for old, new in market.renames.items():
+            if new not in market.entries and new not in market.renames:
+                reason, line = f"it is renamed to {new}, which is not listed", listing.line("renames", old)
+                self.add([Note(kind="plugin", name=old, file=path, line=line, reason=reason, error=True)])
+
+    def _entry(self, entry: Entry, folder: str, place: tuple[str, int]) -> None:
+        try:
+            package = read_package(entry.name, read_tree(folder_of(self.root, folder), entry.declared))
+        except BadManifest as error:
+            self.add([error.note], folder)
+        except InspanError as error:
+            self.add(
+                [Note(kind="plugin", name=entry.name, file=ENTRY, reason=error.message, error=True)],
+                "",
+                place,
+            )
+        else:
+            self.add(_conformance(package, listed=True), folder, place)
+            self._package(package, folder, place)
+
+    def _package(self, package: Package, folder: str = "", place: tuple[str, int] = ("", 1)) -> None:
+        self.checked.plugins.append(package.name)
+        self.add([*package.notes, *broken_references(package)], folder, place)
+        parts = {(str(part.kind), part.name): part for part in package.components}
+        for capability in plan_package(package, Names({}), self.target).capabilities:
+            losers: dict[str, list[str]] = {}
+            for harness, delivery in capability.delivery.items():
+                if delivery.route != "native":
+                    notes = "; ".join(note for note in delivery.notes if note != NOT_RUN_NOTE)
+                    prefix = "not delivered: " if delivery.route == "unsupported" else ""
+                    losers.setdefault(prefix + notes, []).append(harness)
+            part = parts[capability.kind, capability.name]
+            file, line = self._locate(part.file, part.line, folder, place)
+            self.checked.findings += (
+                Finding(
+                    level="loss",
+                    file=file,
+                    line=line,
+                    kind=part.kind,
+                    name=part.name,
+                    reason=reason,
+                    harnesses=tuple(names),
+                )
+                for reason, names in losers.items()
+            )
+
+    def add(self, notes: Sequence[Note], folder: str = "", place: tuple[str, int] = ("", 1)) -> None:
+        for note in notes:
+            file, line = self._locate(note.file, note.line, folder, place)
+            reason = f"not delivered: {note.reason}" if note.skipped else note.reason
+            level: Literal["error", "warning"] = "error" if note.error else "warning"
+            self.checked.findings.append(
+                Finding(level=level, file=file, line=line, kind=note.kind, name=note.name, reason=reason)
+            )
+
+    def _locate(self, file: str, line: int, folder: str, entry: tuple[str, int]) -> tuple[str, int]:
+        """A place that an editor can open from the current folder."""
+        path, line = entry if file == ENTRY else (posixpath.join(folder, file), line)
+        return os.path.normpath(self.root / path), line
+
+
+def _conformance(package: Package, *, listed: bool) -> list[Note]:
+    """A vendor's layout does not claim to conform, so only a root manifest, or none at all, can fail here."""
+
+    def note(reason: str, *, error: bool) -> Note:
+        file = package.manifest or "plugin.json"
+        return Note(kind="manifest", name=package.name, file=file, reason=reason, error=error)
+
+    notes = []
+    if package.manifest == "plugin.json" and not package.standard:
+        notes.append(note(f'Agent Plugins requires "$schema": "{PLUGIN_SCHEMA}"', error=True))
+    elif not listed and not package.standard:
+        reason = "it is not an Agent Plugins package, since it has no plugin.json at its root"
+        notes.append(note(reason, error=package.manifest is None))
+    if (
+        listed
+        and package.manifest_name not in (None, package.name)
+        and not package.tree.declared.get("skills")
+    ):
+        reason = f"`name` is {package.manifest_name}, but it is installed under its marketplace entry's name"
+        notes.append(note(reason, error=False))
+    return notes
