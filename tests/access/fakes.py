@@ -159,7 +159,7 @@ class Vendor:
     """
 
     def __init__(self, host="127.0.0.1", tls=None):
-        self.host, self.tls = host, tls
+        self.host, self.tls, self.largest_frame = host, tls, 0
         self.tokens, self.script, self.intercept = Tokens(), [], None
         self.posts, self.upgrades, self.sockets, self.frames = [], [], [], []
 
@@ -205,7 +205,7 @@ class Vendor:
         )
 
     async def _serve_socket(self, request):
-        socket = web.WebSocketResponse(max_msg_size=0, autoping=False)
+        socket = web.WebSocketResponse(max_msg_size=self.largest_frame, autoping=False)
         await socket.prepare(request)
         socket.ponged, socket.ended = asyncio.Event(), asyncio.Event()
         self.upgrades.append(request.headers)

@@ -3,20 +3,20 @@ from inspan.testing import AuthStoreKit, SettingsStoreKit
 
 
 class TestMemoryAuthStore(AuthStoreKit):
-    def store(self, tmp_path):
+    def store(self, folder):
         return MemoryAuthStore()
 
 
 class TestLocalAuthStore(AuthStoreKit):
-    def store(self, tmp_path):
-        return LocalAuthStore(tmp_path, tmp_path / "home")
+    def store(self, folder):
+        return LocalAuthStore(folder, folder / "home")
 
 
 class TestMemorySettingsStore(SettingsStoreKit):
-    def store(self, tmp_path):
+    def store(self, folder):
         return MemorySettingsStore()
 
 
 class TestLocalSettingsStore(SettingsStoreKit):
-    def store(self, tmp_path):
-        return LocalSettingsStore(tmp_path, tmp_path / "home")
+    def store(self, folder):
+        return LocalSettingsStore(folder, folder / "home")

@@ -117,9 +117,14 @@ async def test_a_login_or_logout_during_the_commit_waits_and_then_applies(transp
 async def test_a_rotated_token_is_saved_when_its_caller_is_cancelled(store, transport):
     call = await refresh_in_flight(store, transport)
     call.cancel()
-    await asyncio.wait([call])
+    closing = asyncio.create_task(store.aclose())
+    await settle()
+    closing.cancel()
+    await settle()
+    assert call.cancelled() and not closing.done()
     transport.gate.opened.set()
-    await store.aclose()
+    await asyncio.wait([closing])
+    assert closing.cancelled()
     assert (await store.get(CODEX)).refresh == Redacted("refresh-1")
 
 

@@ -191,6 +191,13 @@ async def test_a_request_closed_with_1009_is_not_resent_on_a_socket(vendor):
     assert (len(vendor.frames), len(vendor.posts)) == (2, 2) and "short" in str(vendor.frames[1])
 
 
+async def test_a_server_that_closes_while_a_large_request_is_still_being_sent(vendor):
+    vendor.largest_frame = 1 << 20
+    async with vendor.subscriber() as agent:
+        await agent.get(LanguageModel).generate(ModelRequest(messages=[UserMessage("x" * (12 << 20))]))
+    assert (len(vendor.sockets), len(vendor.posts)) == (1, 1)
+
+
 async def test_a_frame_past_aiohttps_default_limit_arrives(vendor):
     vendor.script = [reply(MockReply("x" * (5 << 20)))]
     async with vendor.subscriber() as agent:

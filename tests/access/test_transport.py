@@ -67,9 +67,11 @@ async def test_two_hundred_turns_run_at_once_and_their_connections_are_reused(ve
 
 async def test_a_plain_http_target_is_forwarded_with_the_proxys_login():
     stream = "".join(events("/chat/completions", {}))
-    async with raw_proxy(http("200 OK", stream, "text/event-stream")) as (address, heads):
-        async with gateway("http://gate.test/v1", env={"HTTP_PROXY": f"ada:p%40ss@{address}"}) as agent:
-            assert (await agent.turn("Hi")).text == "all is well"
+    async with (
+        raw_proxy(http("200 OK", stream, "text/event-stream")) as (address, heads),
+        gateway("http://gate.test/v1", env={"HTTP_PROXY": f"ada:p%40ss@{address}"}) as agent,
+    ):
+        assert (await agent.turn("Hi")).text == "all is well"
     assert heads[0].startswith("POST http://gate.test/v1/chat/completions ")
     assert f"Basic {b64encode(b'ada:p@ss').decode()}" in heads[0]
 
@@ -85,10 +87,13 @@ async def test_a_plain_http_target_is_forwarded_with_the_proxys_login():
     ],
 )
 async def test_a_failure_at_the_proxy_says_so_at_once(scheme, answer, cause, transient):
-    async with raw_proxy(answer) as (address, heads), asyncio.timeout(20):
-        async with gateway(f"{scheme}://gate.test/v1", proxy=Redacted(f"http://ada:pw@{address}")) as agent:
-            with pytest.raises(ModelError) as caught:
-                await agent.turn("Hi")
+    async with (
+        raw_proxy(answer) as (address, heads),
+        asyncio.timeout(20),
+        gateway(f"{scheme}://gate.test/v1", proxy=Redacted(f"http://ada:pw@{address}")) as agent,
+    ):
+        with pytest.raises(ModelError) as caught:
+            await agent.turn("Hi")
     through = f"the request to {scheme}://gate.test through the proxy http://<redacted>@{address} failed: "
     assert through in str(caught.value) and cause in str(caught.value)
     assert isinstance(caught.value, TransientError) == transient
@@ -96,10 +101,13 @@ async def test_a_failure_at_the_proxy_says_so_at_once(scheme, answer, cause, tra
 
 
 async def test_a_tunnel_closed_during_the_handshake_fails_at_once():
-    async with raw_proxy(b"HTTP/1.1 200 OK\r\n\r\n") as (address, _), asyncio.timeout(20):
-        async with gateway("https://gate.test/v1", proxy=address) as agent:
-            with pytest.raises(TransientError, match=f"through the proxy http://{address} failed"):
-                await agent.turn("Hi")
+    async with (
+        raw_proxy(b"HTTP/1.1 200 OK\r\n\r\n") as (address, _),
+        asyncio.timeout(20),
+        gateway("https://gate.test/v1", proxy=address) as agent,
+    ):
+        with pytest.raises(TransientError, match=f"through the proxy http://{address} failed"):
+            await agent.turn("Hi")
 
 
 async def test_a_providers_own_refusal_through_a_proxy_reads_as_the_providers():
@@ -157,11 +165,11 @@ async def test_a_hosts_transport_takes_every_call_and_the_environments_proxy_is_
     async def note(request):
         seen.append(request.url.path)
 
-    async with httpx.AsyncClient(trust_env=False, verify=False, event_hooks={"request": [note]}) as client:
-        async with vendor.subscriber(
-            token(), HttpxTransport(client), env={"https_proxy": "socks5://x"}
-        ) as agent:
-            assert (await agent.turn("Hi")).text == "all is well"
+    async with (
+        httpx.AsyncClient(trust_env=False, verify=False, event_hooks={"request": [note]}) as client,
+        vendor.subscriber(token(), HttpxTransport(client), env={"https_proxy": "socks5://x"}) as agent,
+    ):
+        assert (await agent.turn("Hi")).text == "all is well"
     assert seen == ["/token", "/v1/responses"] and vendor.sockets == []
 
 

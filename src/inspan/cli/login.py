@@ -1,144 +1,177 @@
-"""`inspan login`, `logout` and `models`."""
+"""`inspan login`, `logout` and `models`. Each imports the SDK itself, so that `--help` does not."""
 
-import asyncio
-import json
 import os
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from inspan.core import Agent, ModelCatalog, ModelInfo, Redacted
+from inspan.cli.options import current_scope, json_option
+from inspan.cli.output import say, say_json, say_table, warn
 from inspan.errors import InspanError, nearest
-from inspan.models import ApiKey, AuthStore, Credential, Local, LocalAuthStore, Models
-from inspan.models.access import KEY_VARIABLES
-from inspan.models.files import inspan_home
-from inspan.models.providers import PROVIDERS
-from inspan.models.redaction import redact
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+if TYPE_CHECKING:
+    from inspan.core import ModelInfo
+    from inspan.models import ApiKey, Credential, OAuth
 
 
 @click.command()
 @click.argument("provider")
-@click.option(
-    "--url", metavar="BASE", help="Send PROVIDER's calls to this chat-completions server, with no key."
-)
+@click.option("--url", metavar="BASE", help="Send PROVIDER's calls to this chat server, with no key.")
 @click.option("--trust", is_flag=True, help="Approve the URL that this project's auth.json gives PROVIDER.")
 @click.option("--no-browser", is_flag=True, help="For openai-codex: print the address, and open nothing.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="For openai-codex: where the browser returns."
+    "--port", type=click.IntRange(0, 65535), default=0, help="For openai-codex: the port to return to."
 )
-@_json_option
+@json_option
 def login(provider: str, url: str | None, trust: bool, no_browser: bool, port: int, as_json: bool) -> None:
-    """Keep a credential for a provider or an endpoint.
+    """Keep a credential for a model provider.
 
     An API key is read from a hidden prompt or standard input. openai-codex signs in through the browser.
     """
-    store = LocalAuthStore()
+    import asyncio
+
+    from inspan.models import Local, LocalAuthStore
+    from inspan.models.redaction import redact
+
+    store = LocalAuthStore(_workspace())
+    store.source(provider)  # A corrupt file should fail before the user has typed anything.
     if not url and (pending := store.unapproved_url(provider)):
-        question = f"This project sends {provider} prompts to {redact(pending)!r}."
-        if trust or (sys.stdin.isatty() and click.confirm(f"{question} Allow it?", err=True)):
+        shown = redact(pending)
+        question = f"this project sends {provider} prompts to {shown!r}"
+        if trust or (sys.stdin.isatty() and click.confirm(f"Approve that {question}?", err=True)):
             asyncio.run(store.approve(provider, pending))
-            result = {"provider": provider, "approved": redact(pending)}
-            return _print(result, f"Approved {redact(pending)!r} for {provider} in this project.", as_json)
-        _warn(f"{question} That is ignored until you approve it, here or with --trust.")
+            return _report({"provider": provider, "approved": shown}, f"Approved: {question}.", as_json)
+        warn(f"{question}, which is ignored", f"to approve it, run: inspan login {provider} --trust")
 
     credential: Credential
     if url:
         credential = Local(url)
-    elif provider == "openai-codex":
-        credential = _sign_in(port, no_browser)
     else:
-        if provider not in PROVIDERS:
-            _warn(f"{provider} is not built in, so only an endpoint of that name will use the key")
-            click.echo(f"  hint: {nearest(provider, PROVIDERS)}", err=True)
-        credential = ApiKey(_read_key(provider))
+        credential = _sign_in(port, no_browser) if provider == "openai-codex" else _read_key(provider)
     asyncio.run(store.set(provider, credential))
     if (source := store.source(provider)) != store.path:
-        _warn(f"in this project, {source} overrides it")
-    result = {"provider": provider, "file": str(store.path)}
-    return _print(result, f"Logged in to {provider}. The credential is in {store.path}.", as_json)
+        warn(f"in this project, {source} overrides it")
+    words = f"Logged in to {provider}. The credential is in {store.path}."
+    return _report({"provider": provider, "file": str(store.path)}, words, as_json)
 
 
 @click.command()
 @click.argument("provider")
-@_json_option
+@json_option
 def logout(provider: str, as_json: bool) -> None:
-    """Delete a provider's credential, from your files and this project's."""
-    store = LocalAuthStore()
-    removed = bool(store.source(provider) or store.unapproved_url(provider))
+    """Delete a model provider's credential.
+
+    It is removed from your files and from this project's.
+    """
+    import asyncio
+
+    from inspan.models import LocalAuthStore
+
+    store = LocalAuthStore(_workspace())
+    removed = bool(store.unapproved_url(provider) or store.source(provider))
     asyncio.run(store.remove(provider))
     if variable := _set_variable(provider):
-        _warn(f"{variable} is set, and still applies")
+        warn(f"{variable} is set, and still applies")
     words = f"Logged out of {provider}." if removed else f"There was no credential for {provider}."
-    _print({"provider": provider, "removed": removed}, words, as_json)
+    _report({"provider": provider, "removed": removed}, words, as_json)
 
 
 @click.command()
 @click.argument("provider", required=False)
-@_json_option
+@json_option
 def models(provider: str | None, as_json: bool) -> None:
-    """List the known models, what each reads, and whether you have a credential for it."""
-    catalog, held = asyncio.run(_catalog())
+    """List the known models and what each reads.
+
+    No provider is asked, and a model that is not listed can still be selected.
+    """
+    import asyncio
+
+    catalog, held = asyncio.run(_catalog(_workspace()))
     if provider and provider not in (known := {model.provider for model in catalog}):
         raise InspanError(f"no models are known for {provider!r}", hint=nearest(provider, known))
-    rows = [
+    listed = [
         (model, model.provider in held or bool(_set_variable(model.provider)))
         for model in catalog
-        if provider in (None, model.provider)
+        if not provider or model.provider == provider
     ]
-    width = max(len(model.selection) for model, _ in rows)
-    lines = [f"{'MODEL':{width}}  INPUT        CREDENTIAL"]
-    lines += [
-        f"{m.selection:{width}}  {', '.join(m.input):11}  {'yes' if ready else 'no'}" for m, ready in rows
-    ]
-    result = [
-        {"model": m.selection, "provider": m.provider, "id": m.id, "input": m.input, "credential": ready}
-        for m, ready in rows
-    ]
-    _print(result, "\n".join(lines), as_json)
+    if as_json:
+        return say_json(
+            [
+                {
+                    "model": m.selection,
+                    "provider": m.provider,
+                    "id": m.id,
+                    "input": m.input,
+                    "credential": has,
+                }
+                for m, has in listed
+            ]
+        )
+    rows = [(m.selection, ", ".join(m.input), "yes" if has else "no") for m, has in listed]
+    return say_table([("MODEL", "INPUT", "CREDENTIAL"), *rows])
 
 
-async def _catalog() -> tuple[list[ModelInfo], set[str]]:
+async def _catalog(workspace: Path) -> tuple[list["ModelInfo"], set[str]]:
+    from inspan.core import Agent, ModelCatalog
+    from inspan.models import AuthStore, Models
+
     # Nothing is sent, so a proxy that inspan cannot use is no reason to fail.
-    async with Agent.define([Models(no_proxy="*")]) as agent:
+    async with Agent.define([Models(no_proxy="*")], workspace=workspace) as agent:
         return list(await agent.get(ModelCatalog).models()), set(await agent.get(AuthStore).all())
 
 
-def _read_key(provider: str) -> Redacted:
+def _workspace() -> Path:
+    """A program's workspace need not be a project with plugins."""
+    return Path.cwd() if Path(".inspan").is_dir() else current_scope(user=False).root
+
+
+def _read_key(provider: str) -> "ApiKey":
+    from inspan.core import Redacted
+    from inspan.models import ApiKey
+    from inspan.models.providers import PROVIDERS
+
+    if provider not in PROVIDERS:
+        message = f"{provider} is not built in, so only an endpoint of that name will use the key"
+        warn(message, nearest(provider, PROVIDERS))
     if sys.stdin.isatty():
-        text = click.prompt(f"API key for {provider}", hide_input=True, err=True)
+        key = click.prompt(f"API key for {provider}", hide_input=True, err=True).strip()
     else:
-        text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    key = text.strip()
+        key = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip()
     if not (key and key.isascii() and key.isprintable()) or " " in key:
         problem = "that is not an API key, which is one word of ASCII" if key else "no API key was given"
         raise InspanError(problem, hint=f"type it at the prompt, or run: inspan login {provider} < key.txt")
-    return Redacted(key)
+    return ApiKey(Redacted(key))
 
 
-def _sign_in(port: int, no_browser: bool) -> Credential:
+def _sign_in(port: int, no_browser: bool) -> "OAuth":
+    import asyncio
     import webbrowser
     from threading import Thread
 
+    from inspan.models import AiohttpTransport
     from inspan.models.browser_login import sign_in_with_chatgpt
+    from inspan.models.files import inspan_home
 
     def show(address: str) -> None:
-        click.echo(f"Sign in with ChatGPT at this address:\n\n  {address}\n", err=True)
+        say(f"Sign in with ChatGPT at this address:\n\n  {address}\n", err=True)
         if not no_browser:  # Some browsers' commands do not return until the window closes.
             Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
-    return asyncio.run(sign_in_with_chatgpt(inspan_home(), show, port=port))
+    async def sign_in() -> "OAuth":
+        async with AiohttpTransport() as transport:  # Refuses a bad proxy before the browser opens.
+            return await sign_in_with_chatgpt(inspan_home(), show, port=port, transport=transport)
+
+    return asyncio.run(sign_in())
 
 
 def _set_variable(provider: str) -> str | None:
+    from inspan.models.access import KEY_VARIABLES
+
     variable = KEY_VARIABLES.get(provider)
     return variable if variable and os.environ.get(variable) else None
 
 
-def _warn(message: str) -> None:
-    click.echo(f"warning: {message}", err=True)
-
-
-def _print(result: object, words: str, as_json: bool) -> None:
-    click.echo(json.dumps(result, indent=2) if as_json else words)
+def _report(result: object, words: str, as_json: bool) -> None:
+    return say_json(result) if as_json else say(words)

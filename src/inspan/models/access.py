@@ -78,8 +78,8 @@ class Access:
         own = endpoint.api_key
         if own is None and endpoint.api_key_env:
             own = self._env.get(endpoint.api_key_env)
-        credential = ApiKey(Redacted(own) if isinstance(own, str) else own) if own is not None else None
-        credential = credential or await self.auth.resolve(name)
+        key = Redacted(own) if isinstance(own, str) else own
+        credential = await self.auth.resolve(name) if key is None else ApiKey(key)
         if credential is None or isinstance(credential, Local):
             return Grant(self._transport)
         grant = _grant(self._transport, credential)

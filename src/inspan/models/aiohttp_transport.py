@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from inspan.core import Redacted
 from inspan.models.proxy import Proxy, proxy_rules
-from inspan.models.redaction import header_secrets, redact
+from inspan.models.redaction import basic, login_secrets, redact, request_secrets
 from inspan.models.transport import (
     CONNECT_SECONDS,
     SILENCE_SECONDS,
@@ -192,7 +191,7 @@ class _Call:
         options: dict[str, Any] = {"headers": self._sent}
         proxy = self._proxy = transport._rules.proxy_for(self._url)
         if proxy:
-            login = {"proxy-authorization": f"Basic {_basic(proxy.login)}"} if proxy.login else {}
+            login = {"proxy-authorization": f"Basic {basic(proxy.login)}"} if proxy.login else {}
             options["proxy"] = proxy.url
             if self._secure:
                 options["proxy_headers"] = {"user-agent": USER_AGENT, **login}
@@ -228,15 +227,10 @@ class _Call:
         return self._error(str(cause) or type(error).__name__, retryable=not isinstance(error, ValueError))
 
     def _error(self, cause: str, hint: str | None = None, *, retryable: bool = True) -> TransportError:
-        secrets = header_secrets(self._sent)
-        if self._proxy and (login := self._proxy.login):
-            secrets += [Redacted(login.reveal().partition(":")[2]), Redacted(_basic(login))]
-        message = request_failure(self._url, redact(cause, *secrets), self._proxy and str(self._proxy))
+        proxy = self._proxy
+        secrets = request_secrets(self._url, self._sent) + login_secrets(proxy.login if proxy else None)
+        message = request_failure(self._url, redact(cause, *secrets), str(proxy) if proxy else None)
         return TransportError(message, hint=hint, retryable=retryable)
-
-
-def _basic(login: Redacted) -> str:
-    return b64encode(login.reveal().encode()).decode()
 
 
 class _Socket:

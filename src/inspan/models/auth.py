@@ -65,9 +65,15 @@ class RefreshingStore(ABC):
         return credential
 
     async def aclose(self) -> None:
-        """Wait for the refreshes under way, so that no rotated token is lost."""
-        if self._refreshes:
-            await asyncio.wait(self._refreshes.values())
+        """Wait for the refreshes under way, even through a cancel, so that no rotated token is lost."""
+        cancelled = None
+        while pending := [task for task in self._refreshes.values() if not task.done()]:
+            try:
+                await asyncio.wait(pending)
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled:
+            raise cancelled
 
     async def _request(self, provider: str, stale: OAuth) -> OAuth | None:
         try:

@@ -24,6 +24,7 @@ from inspan.models.transport import ModelsTransport
 
 _WAIT_MINUTES = 10
 _CALLBACK = "/auth/callback"
+_TRY_AGAIN = "log in again; to register anew, first delete runtime/chatgpt.json in inspan's home folder"
 
 
 async def sign_in_with_chatgpt(
@@ -63,7 +64,7 @@ async def sign_in_with_chatgpt(
     )
 
 
-def _failed(cause: str, hint: str = "run `inspan login openai-codex` again") -> AuthError:
+def _failed(cause: str, hint: str = _TRY_AGAIN) -> AuthError:
     return AuthError(f"the login did not finish: {cause}", provider="openai-codex", hint=hint)
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Self
 
-from inspan.models.redaction import header_secrets, redact
+from inspan.models.redaction import redact, request_secrets
 from inspan.models.transport import (
     CONNECT_SECONDS,
     SILENCE_SECONDS,
@@ -72,5 +72,6 @@ class _Call:
         raise failure
 
     def _failure(self, error: Exception) -> TransportError:
-        cause = redact(str(error) or type(error).__name__, *header_secrets(self._request.headers))
-        return TransportError(request_failure(str(self._request.url), cause))
+        url = str(self._request.url)
+        cause = redact(str(error) or type(error).__name__, *request_secrets(url, self._request.headers))
+        return TransportError(request_failure(url, cause))

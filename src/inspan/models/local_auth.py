@@ -32,7 +32,7 @@ class LocalAuthStore(RefreshingStore):
     ) -> None:
         super().__init__(transport, urls)
         self._home = Path(home or inspan_home()).resolve()
-        self._project = Path(workspace).resolve() / ".inspan"
+        self._project = Path(workspace, ".inspan").resolve()
         self._folders = list(dict.fromkeys([self._home, self._project]))
         names = ("auth.json", "runtime/auth.json") if inherit_previous else ("runtime/auth.json",)
         # Each file with the folder whose lock guards it. Later ones win.

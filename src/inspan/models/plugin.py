@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
@@ -72,7 +72,7 @@ class Models(Plugin):
 
     def __post_init__(self) -> None:
         if isinstance(self.proxy, str) and "@" in self.proxy:  # JSON has no way to say that it is secret.
-            force_setattr(self, "proxy", Redacted(self.proxy))
+            force_setattr(cast(Struct, self), "proxy", Redacted(self.proxy))
 
     def check(self, definition: Definition) -> Iterator[str]:
         for option in ("model", "fast_model", "fallback_model"):

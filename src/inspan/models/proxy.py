@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
 from inspan.core import Redacted
 from inspan.errors import InspanError
+from inspan.models.redaction import login_of
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 _LOOPBACK = "localhost 127.0.0.0/8 ::1"
@@ -89,7 +90,7 @@ def _proxy(text: str, source: str) -> Proxy | None:
             else "write http://host:port or http://user:password@host:port, with the password percent-encoded"
         )
         raise InspanError(f"{source} is not an http:// or https:// URL", hint=hint)
-    return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", login_of(parts))
+    return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", login_of(parts.geturl()))
 
 
 def split_http_url(url: str) -> SplitResult | None:
@@ -100,12 +101,6 @@ def split_http_url(url: str) -> SplitResult | None:
     except ValueError:
         return None
     return parts if valid and re.fullmatch(r"[\w.:%-]+", parts.hostname or "") else None
-
-
-def login_of(parts: SplitResult) -> Redacted | None:
-    if not (parts.username or parts.password):
-        return None
-    return Redacted(f"{unquote(parts.username or '')}:{unquote(parts.password or '')}")
 
 
 def _host(name: str) -> str | IPv4Address | IPv6Address:

@@ -1,7 +1,9 @@
 """Takes secrets out of text that others wrote, such as a provider's 401."""
 
 import re
+from base64 import b64encode
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 from inspan.core import Redacted
 
@@ -16,12 +18,27 @@ def redact(text: str, *secrets: Redacted | None) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", f"{_HIDDEN}@", text)
 
 
-def header_secrets(headers: Mapping[str, str]) -> list[Redacted]:
-    return [
-        Redacted(value.removeprefix("Bearer ").removeprefix("Basic "))
-        for name, value in headers.items()
-        if name.lower() in ("authorization", "proxy-authorization", "x-api-key")
-    ]
+def request_secrets(url: str, headers: Mapping[str, str]) -> list[Redacted]:
+    """What a request gave away, and so what its answer might repeat."""
+    keys = (value for name, value in headers.items() if name.lower() in ("authorization", "x-api-key"))
+    return [*(Redacted(key.removeprefix("Bearer ")) for key in keys), *login_secrets(login_of(url))]
+
+
+def login_of(url: str) -> Redacted | None:
+    """The `user:password` in a URL, percent-decoded."""
+    found = re.match(r"\w+://([^/?#]+)@", url)
+    return Redacted(":".join(map(unquote, found[1].partition(":")[::2]))) if found else None
+
+
+def basic(login: Redacted) -> str:
+    return b64encode(login.reveal().encode()).decode()
+
+
+def login_secrets(login: Redacted | None) -> list[Redacted]:
+    if login is None:
+        return []
+    user, _, password = login.reveal().partition(":")
+    return [Redacted(basic(login)), Redacted(password or user)]
 
 
 def _hide(text: str, secret: str) -> str:

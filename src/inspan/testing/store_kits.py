@@ -41,7 +41,7 @@ async def _fails(kind: type[Exception], call: Coroutine[Any, Any, object]) -> No
 class AuthStoreKit:
     """Subclass it as `TestSomething` in a pytest module, and define `store`."""
 
-    def store(self, tmp_path: Path) -> AuthStore:
+    def store(self, folder: Path) -> AuthStore:
         """An empty store."""
         raise NotImplementedError
 
@@ -99,7 +99,7 @@ class AuthStoreKit:
 class SettingsStoreKit:
     """Subclass it as `TestSomething` in a pytest module, and define `store`."""
 
-    def store(self, tmp_path: Path) -> SettingsStore:
+    def store(self, folder: Path) -> SettingsStore:
         """A writable store in which nothing is set."""
         raise NotImplementedError
 

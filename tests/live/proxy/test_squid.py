@@ -73,9 +73,11 @@ async def test_a_plain_http_target(squid, proxy, authority):
 
 async def test_a_hosts_httpx_client_with_its_own_proxy(squid, vendor, authority):
     verify = ssl.create_default_context(cafile=authority)
-    async with httpx.AsyncClient(proxy=f"http://{LOGIN}@{squid.plain}", verify=verify) as client:
-        async with vendor.subscriber(token(), HttpxTransport(client)) as agent:
-            assert (await agent.turn("Hi")).text == "all is well"
+    async with (
+        httpx.AsyncClient(proxy=f"http://{LOGIN}@{squid.plain}", verify=verify) as client,
+        vendor.subscriber(token(), HttpxTransport(client)) as agent,
+    ):
+        assert (await agent.turn("Hi")).text == "all is well"
     assert set(await logged(squid, 1)) == {tunnel(vendor)}
 
 
