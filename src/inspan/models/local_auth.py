@@ -1,7 +1,6 @@
 """Credentials in `auth.json` files, shared between processes."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -149,13 +148,14 @@ def _read(path: Path) -> dict[str, Credential]:
 def _decode(path: Path, provider: str, entry: object) -> Credential:
     if isinstance(entry, str):
         return ApiKey(Redacted(entry))
-    with suppress(msgspec.ValidationError, AuthError):  # The first may quote the entry.
+    try:
         return checked(provider, msgspec.convert(entry, Credential, dec_hook=decode_secret))
-    raise AuthError(
-        f"{path} cannot be read: its entry for {provider!r} is not a credential",
-        provider=provider,
-        hint='delete it, or write {"type": "api_key", "key": "..."} or {"type": "local", "baseUrl": "..."}',
-    )
+    except AuthError as error:
+        problem = error.message
+    except msgspec.ValidationError as error:  # It quotes a bad type, which may be a misplaced key.
+        problem = "its type is not api_key, oauth or local" if str(error).endswith("`$.type`") else str(error)
+    message = f"{path} has a bad entry for {provider!r}: {problem}"
+    raise AuthError(message, provider=provider, hint="repair or delete that entry")
 
 
 def _write(path: Path, provider: str, credential: Credential | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from inspan import __version__
+from inspan.version import __version__
 from inspan.errors import InspanError
 from inspan.models.redaction import redact
 
