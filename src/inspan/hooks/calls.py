@@ -13,7 +13,9 @@ PATCH = ("file.edit", "file.write")
 """The aliases of a tool that takes a patch, which can do both."""
 
 # For each alias, its portable fields, and what the harnesses' tools call them.
-_FILE = {"path": ("file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile", "include")}
+_FILE: dict[str, tuple[str, ...]] = {
+    "path": ("file_path", "filePath", "path", "notebook_path", "AbsolutePath", "TargetFile", "include")
+}
 _FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
     "shell": {"command": ("command", "CommandLine")},
     "file.read": _FILE,

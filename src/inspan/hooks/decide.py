@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 FAIL_CLOSED = ("deny", "ask", "transform")
 BUDGET = 570
-"""Seconds for all the handlers of one event. Harnesses, which run a tool when its hook times out, allow more."""
+"""Seconds for all the handlers of one event. A harness runs the tool on a timeout, so its own is longer."""
 _DENY_CODE = 3
 _MAX_REASON = 8000
 
@@ -98,6 +98,8 @@ def _consult(
 ) -> dict[str, Any]:
     if timeout <= 0:
         raise Failure("had no time left to run")
+    if not os.path.isdir(group["root"]):
+        raise Failure("is missing. Ask the user to run: inspan install")
     message = call.message(group["matcher"])
     env = {
         **env,

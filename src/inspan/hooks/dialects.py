@@ -28,7 +28,7 @@ class Dialect:
         patches: str = "",
         lacks: tuple[str, ...] = (),
     ) -> None:
-        """`tools` has the native names for each of `ALIASES` in turn, and `patches` those that take a patch."""
+        """`tools` has the native names for each of `ALIASES` in turn; `patches` both write and edit."""
         self.tools: dict[str, tuple[str, ...]] = {
             name: (alias,) for alias, names in zip(ALIASES, tools, strict=True) for name in names.split()
         }
@@ -121,6 +121,18 @@ def _copilot(event: str, verdict: Verdict) -> Json | None:
     if event == "postToolUseFailure":
         return _present(additionalContext=verdict.reason) or None
     return _block(verdict)
+
+
+def claude_to_copilot(code: int, out: bytes, err: bytes) -> Json:
+    """Copilot sends Claude's payload, but reads only a part of Claude's answer, and denies on any failure."""
+    if code == 2:
+        verdict = Verdict("deny", err.decode(errors="replace").strip() or "A hook denied it.")
+        return _permission(verdict) | {"decision": "block", "reason": verdict.reason}
+    try:
+        answer = {} if code else loads(out)
+        return {**answer.get("hookSpecificOutput", {}), **answer}
+    except (ValueError, AttributeError, TypeError):
+        return _present(additionalContext=out.decode(errors="replace").strip())
 
 
 def _cursor(event: str, verdict: Verdict) -> Json:

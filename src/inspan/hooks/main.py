@@ -1,4 +1,4 @@
-"""The program behind each harness's entries: `STATE HARNESS EVENT [VENDOR_HANDLER]`, with the payload on stdin.
+"""What each harness's entries run: `STATE HARNESS EVENT [VENDOR_HANDLER]`, with the payload on stdin.
 
 Any failure of its own ends in a non-zero exit, which the entry turns into a denial wherever a guard is.
 """
@@ -10,7 +10,7 @@ import sys
 
 from .codec import dumps, loads
 from .decide import Verdict, decide, plugin_env
-from .dialects import DIALECTS, read_call
+from .dialects import DIALECTS, claude_to_copilot, read_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Run:
         return verdict
 
     def vendor(self, name: str) -> int:
-        """Runs a handler in the harness's own dialect, which gets the payload and gives its answer unchanged."""
+        """Runs a vendor's handler: it reads the harness's payload, and answers the harness."""
         import subprocess
         from shutil import which
 
@@ -132,7 +132,12 @@ class Run:
         env |= plugin_env(root, data.get(plugin, handler["data"]))
         cwd = self.cwd if os.path.isdir(self.cwd) else None
         argv = [which("bash") or "sh", "-c", handler["command"]]
-        return subprocess.run(argv, input=self.stdin, env=env, cwd=cwd).returncode
+        adapted = self.harness == "copilot" and self.native_event[0].isupper()
+        ran = subprocess.run(argv, input=self.stdin, env=env, cwd=cwd, capture_output=adapted)
+        if not adapted:
+            return ran.returncode
+        print(dumps(claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)))
+        return 0
 
     def stops_too_often(self, name: str) -> bool:
         """A vendor's Stop hook may keep a turn going on purpose, but not for ever."""

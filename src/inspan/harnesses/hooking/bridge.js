@@ -43,13 +43,18 @@ async function before(payload, canAsk) {
 
 const after = async (payload, output) => (await dispatch("PostToolUse", { ...payload, tool_response: output })).reason
 
-const continued = new Set()
+// How often each session was kept going. The user's bridge and the project's share the count, or they could
+// keep a turn going by turns.
+const continued = (globalThis[Symbol.for("inspan.continued")] ??= new Map())
+const atLastStop = new Map()
 
-async function stop(cwd, session, id, keepGoing) {
-  const payload = { cwd, session_id: session, tool_use_id: id, stop_hook_active: continued.delete(session) }
-  const { reason } = await dispatch("Stop", payload)
+async function stop(cwd, session, keepGoing) {
+  const count = continued.get(session) ?? 0
+  const again = count > (atLastStop.get(session) ?? 0)
+  atLastStop.set(session, count)
+  const { reason } = await dispatch("Stop", { cwd, session_id: session, tool_use_id: "stop", stop_hook_active: again })
   if (!reason) return
-  continued.add(session)
+  continued.set(session, (continued.get(session) ?? 0) + 1)
   await keepGoing(reason)
 }
 
@@ -57,21 +62,35 @@ export default {
   id: config.user ? "inspan-user" : "inspan",
 
   async server({ client, directory }) {
+    const turns = new Map() // by session: who is answering, so that a turn goes on with the same permissions
+    const stopping = new Set()
+    const ended = async (path) => {
+      const turn = turns.get(path.id)
+      if (!turns.delete(path.id) || (await client.session.get({ path })).data?.parentID) return
+      await stop(directory, path.id, async (text) => {
+        await client.session.prompt({ path, body: { ...turn, parts: [{ type: "text", text }] } })
+        await ended(path) // no more events come once OpenCode is leaving
+      })
+    }
     return {
+      "chat.message": async ({ sessionID }, { message: { agent, model } }) => {
+        if (covers(config.hooked.Stop)) turns.set(sessionID, { agent, model })
+      },
       "tool.execute.before": async (call, { args }) => void (await before(describe(directory, call, args), false)),
       "tool.execute.after": async (call, result) => {
         const reason = await after(describe(directory, call, call.args), result.output ?? result.content)
         if (reason && result.content) result.content.push({ type: "text", text: reason }) // an MCP tool's
         else if (reason) result.output += `\n\n${reason}`
       },
-      event: async ({ event }) => {
-        if (event.type !== "session.idle" || !covers(config.hooked.Stop)) return
-        const path = { id: event.properties.sessionID }
-        if ((await client.session.get({ path })).data?.parentID) return
-        await stop(directory, path.id, event.id, (text) =>
-          client.session.prompt({ path, body: { parts: [{ type: "text", text }] } }),
-        )
+      event: async ({ event: { type, properties } }) => {
+        if (type === "session.error") turns.delete(properties.sessionID) // an interrupted turn stays stopped
+        if (type !== "session.idle") return
+        const work = ended({ id: properties.sessionID }).catch(console.error)
+        stopping.add(work)
+        work.then(() => stopping.delete(work))
       },
+      // `opencode run` leaves as soon as the session is idle, but waits for this.
+      dispose: () => Promise.all(stopping),
     }
   },
 
@@ -98,14 +117,20 @@ export default {
       else if (text) call.result = { ...call.result, content: [...content, { type: "text", text }] }
     })
     if (!covers(config.hooked.Stop)) return
-    const ended = async ({ id, data: { sessionID } }) => {
+    const ended = async (sessionID) => {
       const session = await context.session.get({ sessionID })
       if (session.parentID || (session.location?.directory ?? directory) !== directory) return
-      await stop(directory, sessionID, id, (text) => context.session.prompt({ sessionID, text }))
+      await stop(directory, sessionID, (text) => context.session.prompt({ sessionID, text }))
     }
+    // The turn waits for this hook. Where OpenCode does not have it, the event after the turn stands in.
+    let awaited = false
+    await context.session.hook("experimental.idle", ({ sessionID }) => {
+      awaited = true
+      return ended(sessionID).catch(console.error)
+    })
     const listen = async () => {
-      for await (const event of context.event.subscribe()) {
-        if (event.type === "session.execution.succeeded") ended(event).catch(console.error)
+      for await (const { type, data } of context.event.subscribe()) {
+        if (type === "session.execution.succeeded" && !awaited) ended(data.sessionID).catch(console.error)
       }
     }
     listen().catch(console.error)

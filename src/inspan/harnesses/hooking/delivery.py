@@ -16,7 +16,9 @@ from inspan.harnesses.hooking.routes import native_tools
 from inspan.harnesses.hooking.tables import groups_of
 from inspan.harnesses.hooking.vendor import carry
 from inspan.harnesses.target import Target
-from inspan.hooks.decide import BUDGET, FAIL_CLOSED
+from inspan.hooks.codec import dumps
+from inspan.hooks.decide import BUDGET, FAIL_CLOSED, Verdict
+from inspan.hooks.dialects import DIALECTS
 from inspan.hooks.main import TABLE_VERSION
 from inspan.packages.model import Package
 from inspan.packages.tree import File
@@ -133,17 +135,20 @@ def _vendor_entries(
 
 def _command(harness: str, target: Target, event: str, *vendor: str, blocks: bool) -> dict[str, str]:
     """A project's entry holds no path of this machine, and no variable that Gemini would expand itself."""
-    steps = []
+    steps, plugin = [], "".join(vendor).partition("/")[0]
     if not target.user:
         if harness == "claude":  # it runs hooks wherever the model last went
             steps.append('cd "${CLAUDE_PROJECT_DIR:-.}"')
-        here = f"[ -f inspan.toml ] && [ -f {shlex.quote(hook_file(harness, target))} ]"
+        here = f"[ -f inspan.toml ] && [ -f {shlex.quote(hook_file(harness, target, plugin))} ]"
         steps.append(f"until {here}; do [ . -ef .. ] && break; cd -P .. || break; done")
     run = shlex.quote(f"{_state(target)}/hooks/run")
     if not blocks:
         otherwise = 'echo "inspan: a hook did not run; see inspan status" >&2'
-    elif harness == "antigravity":
-        otherwise = rf'echo "{{\"decision\": \"deny\", \"reason\": \"{_missing(target)}\"}}"'
+    elif harness in ("antigravity", "copilot"):  # these take no reason from an exit code
+        answer = DIALECTS[harness].answer(
+            next(iter(FACTS[harness].events)), Verdict("deny", _missing(target))
+        )
+        otherwise = 'echo "{}"'.format(dumps(answer).replace('"', '\\"'))
     else:
         otherwise = f'echo "{_missing(target)}" >&2; exit 2'
     # A vendor's handler answers with its own exit code. The dispatcher's only says whether it worked.
@@ -152,40 +157,27 @@ def _command(harness: str, target: Target, event: str, *vendor: str, blocks: boo
     return {"bash" if harness == "copilot" else "command": line}
 
 
-def _write(entries: Sequence[_Entry], harness: str, target: Target) -> list[Artifact]:
-    path = hook_file(harness, target)
+def _write(entries: Sequence[_Entry], harness: str, target: Target) -> Iterator[Artifact]:
     by_plugin: dict[str, dict[str, list[Any]]] = {}
     for entry in entries:
         matcher = {"matcher": entry.matcher} if entry.matcher else {}
-        flat = harness in ("copilot", "cursor") or (harness == "antigravity" and "ToolUse" not in entry.event)
-        values = (
-            [matcher | each for each in entry.handlers] if flat else [matcher | {"hooks": entry.handlers}]
-        )
-        name = f"inspan-{entry.plugin}" if entry.plugin else "inspan"
-        by_plugin.setdefault(name, {}).setdefault(entry.event, []).extend(values)
-    if harness == "copilot":
-        documents = {
-            name: msgspec.json.encode({"version": 1, "hooks": each}) for name, each in by_plugin.items()
-        }
-        return [
-            Generated(
-                path=f"{path.removesuffix('inspan.json')}{name}.json",
-                file=File(msgspec.json.format(text) + b"\n"),
-            )
-            for name, text in documents.items()
-        ]
-    if harness == "antigravity":
-        return [Key(path=path, key=(name,), value=events, local=True) for name, events in by_plugin.items()]
-    version = [Key(path=path, key=("version",), value=1, local=True)] if harness == "cursor" else []
-    return [
-        *version,
-        *(
-            Item(path=path, key=("hooks", event), value=value, local=True)
-            for events in by_plugin.values()
-            for event, values in events.items()
-            for value in values
-        ),
-    ]
+        values = by_plugin.setdefault(entry.plugin, {}).setdefault(entry.event, [])
+        if harness in ("copilot", "cursor") or (harness == "antigravity" and "ToolUse" not in entry.event):
+            values += [matcher | handler for handler in entry.handlers]
+        else:
+            values.append(matcher | {"hooks": entry.handlers})
+    if harness == "cursor":
+        yield Key(path=hook_file(harness, target), key=("version",), value=1, local=True)
+    for plugin, events in by_plugin.items():
+        path = hook_file(harness, target, plugin)
+        if harness == "copilot":
+            text = msgspec.json.format(msgspec.json.encode({"version": 1, "hooks": events}))
+            yield Generated(path=path, file=File(text + b"\n"))
+        elif harness == "antigravity":
+            yield Key(path=path, key=(f"inspan-{plugin}" if plugin else "inspan",), value=events, local=True)
+        else:
+            for event, values in events.items():
+                yield from (Item(path=path, key=("hooks", event), value=each, local=True) for each in values)
 
 
 def _bridge(groups: Sequence["Group"], target: Target) -> list[Artifact]:

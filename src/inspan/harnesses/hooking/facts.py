@@ -49,7 +49,7 @@ FACTS = {
         limits={
             "ask": "only OpenCode 2 asks, for shell and file tools; otherwise the call is denied",
             "allow": "only OpenCode 2 skips its prompt",
-            "Stop": "OpenCode 1 cannot keep going under `opencode run`",
+            "Stop": "under `opencode run`, OpenCode 1 keeps going but prints no more",
         },
     ),
     "antigravity": Facts(file="hooks.json"),
@@ -73,6 +73,8 @@ FACTS = {
 }
 
 
-def hook_file(harness: str, target: Target) -> str:
+def hook_file(harness: str, target: Target, plugin: str = "") -> str:
     facts = FACTS[harness]
+    if harness == "copilot" and plugin:  # a file of its own, so that a flaw in it cannot switch a guard off
+        return f"{target.folders[harness]}/hooks/inspan-{plugin}.json"
     return f"{target.folders[harness]}/{facts.user_file if target.user and facts.user_file else facts.file}"

@@ -13,7 +13,9 @@ DEFAULT_TIMEOUT = 30
 
 _FOLDER = r"\$\{(?:(?:CLAUDE_|CURSOR_|COPILOT_)?PLUGIN_(?:ROOT|DATA)|CLAUDE_PROJECT_DIR)\}"
 _BARE_FOLDER = r"\$(?:CLAUDE_)?PLUGIN_(?:ROOT|DATA)\b"
-_SHELL_PART = rf"""(?s)\\.|"(?:\\.|\$\((?:\\.|[^\\()])*\)|[^\\"])*"|'[^']*'|{_FOLDER}|{_BARE_FOLDER}"""
+_SHELL_PART = (
+    rf"""(?s)\\.|(?<!\S)#[^\n]*|"(?:\\.|\$\((?:\\.|[^\\()])*\)|[^\\"])*"|'[^']*'|{_FOLDER}|{_BARE_FOLDER}"""
+)
 
 
 def groups_of(package: Package, root: str, data: str) -> "list[Group]":

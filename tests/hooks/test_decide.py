@@ -1,0 +1,229 @@
+"""The decision logic, on real handlers and with no harness."""
+
+import json
+import os
+import random
+import shlex
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from inspan.harnesses.hooking.tables import quote_folders
+from inspan.hooks.calls import PATCH, Call
+from inspan.hooks.codec import dumps, loads
+from inspan.hooks.decide import decide
+
+EFFECTS = ("observe", "allow", "ask", "deny", "transform")
+PATCH_TEXT = (
+    "*** Begin Patch\r\n*** Add File: a b\r\n+*** Add File: no\r\n*** Update File:c\r\n*** Move to: d\r\n"
+    " *** Delete File: e\r\n*** End Patch"
+)
+
+
+def says(**answer):
+    return f"printf %s {shlex.quote(json.dumps(answer))}"
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def judge(*hooks, event="PreToolUse", tool=("Bash", ["shell"], {"command": "ls"}), **options):
+        base = {"root": str(tmp_path), "data": str(tmp_path / "data"), "event": event}
+        timeout, matcher = options.pop("timeout", 20), options.pop("matcher", [])
+        cancelled = options.pop("cancelled", lambda: False)
+        groups = [
+            {**base, "plugin": f"p{at}", "effect": effect, "matcher": matcher, "handlers": [(line, timeout)]}
+            for at, (effect, line) in enumerate(hooks)
+        ]
+        context = {"harness": "inspan", "cwd": str(tmp_path), "session_id": "s"}
+        call = Call(event, context, *(() if event == "Stop" else tool), **options)
+        return decide(groups, call, {"PATH": os.environ["PATH"], "GIVEN": "yes"}, cancelled)
+
+    return judge
+
+
+def has_ended(pid_file):
+    for _ in range(100):
+        command = ["ps", "-o", "stat=", "-p", pid_file.read_text().strip()]
+        if subprocess.run(command, capture_output=True).stdout.strip()[:1] in (b"", b"Z"):
+            return True
+        time.sleep(0.02)
+    return False
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_answers_under_each_effect(judge, effect):
+    assert judge((effect, "true")).decision is None
+    assert judge((effect, "echo '{}'")).decision is None
+    for line in ("echo why >&2; exit 3", says(decision="deny", reason="why")):
+        verdict = judge((effect, line))
+        assert (verdict.decision, verdict.reason) == ("deny", "p0: why")
+    assert judge((effect, says(decision="ask"))).decision == "ask"
+    assert judge((effect, says(decision="allow"))).decision == ("allow" if effect == "allow" else None)
+    assert bool(judge((effect, says(input={"command": "pwd"}))).input) == (effect == "transform")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("exit 1", "exit 2", "kill -9 $$", "./absent", "if", "echo fine", "echo []", "echo '{} {}'", "yes"),
+        *(r"printf '\377'", says(decision="block"), says(decision=["deny"]), says(reason=1), says(other=1)),
+        *(says(input="ls"), "printf '%65536s{}' ''"),
+    ],
+)
+def test_a_failure_is_open_or_closed_by_effect(judge, line):
+    assert [judge((effect, line)).decision for effect in EFFECTS] == [None, None, "deny", "deny", "deny"]
+    assert judge(("observe", line)).ignored
+    assert judge(("deny", line), event="Stop").decision is None
+
+
+def test_output_at_the_limit_with_a_bom_and_much_on_stderr(judge):
+    assert judge(("deny", "printf '%65534s{}' ''; head -c 1000000 /dev/zero >&2")).decision is None
+    assert judge(("observe", r"""printf '\357\273\277{"decision": "ask"}\r\n'""")).decision == "ask"
+
+
+def test_the_strictest_answer_wins_and_every_group_runs(judge, tmp_path):
+    allow, ask = ("allow", says(decision="allow")), ("ask", says(decision="ask", reason="b"))
+    assert judge(allow, ask).decision == "ask"
+    verdict = judge(("deny", says(decision="deny", reason="a")), allow, ask, ("deny", "touch ran; exit 3"))
+    assert (verdict.decision, verdict.reason.splitlines()[0]) == ("deny", "p0: a")
+    assert (tmp_path / "ran").exists()
+
+
+def test_transforms_run_first_in_order_and_guards_judge_the_result(judge):
+    append = ("transform", """printf '{"input": {"command": "%s+"}}' "$HOOK_COMMAND" """)
+    guard = ("deny", '[ "$HOOK_COMMAND" != ls++ ] || exit 3')
+    tool = ("run_command", ["shell"], {"CommandLine": "ls", "Cwd": "."})
+    assert judge(guard, append, tool=tool).input == {"CommandLine": "ls+", "Cwd": "."}
+    verdict = judge(guard, append, append, tool=tool)
+    assert (verdict.decision, verdict.input) == ("deny", None)
+
+
+def test_a_rewrite_reaches_the_tools_own_field_or_denies(judge):
+    write = ("write", ["file.write"], {"filePath": "a", "content": "x"})
+    for answer in (
+        {"path": "b"},
+        {"path": "b", "paths": ["a"]},
+        {"path": "a", "paths": ["b"]},
+        {"filePath": "b"},
+    ):
+        assert judge(("transform", says(input=answer)), tool=write).input == {"filePath": "b", "content": "x"}
+    assert judge(("transform", says(input={"path": 1})), tool=write).decision == "deny"
+    for native in (PATCH_TEXT, {"command": PATCH_TEXT}):
+        assert judge(("transform", says(input={"path": "b"})), tool=("p", PATCH, native)).decision == "deny"
+
+
+def test_what_a_handler_is_given(judge, tmp_path):
+    values = '"$HOOK_EVENT" "$HOOK_TOOL" "$HOOK_COMMAND" "$GIVEN" "$HOME" $#'
+    line = f'cat > stdin; printf "%s|" {values} > "$PLUGIN_DATA/env"'
+    native = {"command": "echo '$(touch pwned)' é", "timeout": 1}
+    judge(("observe", line), event="PostToolUse", tool=("Bash", ["shell"], native), output="hi")
+    assert json.loads((tmp_path / "stdin").read_text()) == {
+        "version": 1,
+        "event": "PostToolUse",
+        "tool": {"portable": "shell", "native": "Bash"},
+        "input": {"command": native["command"]},
+        "native_input": native,
+        "output": "hi",
+        "context": {"harness": "inspan", "cwd": str(tmp_path), "session_id": "s"},
+    }
+    assert (tmp_path / "data/env").read_text() == f"PostToolUse|shell|{native['command']}|yes||0|"
+
+
+@pytest.mark.parametrize("native", [PATCH_TEXT, {"command": PATCH_TEXT}, {"patchText": PATCH_TEXT}])
+@pytest.mark.parametrize("alias", PATCH)
+def test_every_path_of_a_patch(judge, native, alias):
+    line = 'echo "$HOOK_TOOL:$HOOK_COMMAND:$HOOK_PATHS" >&2; exit 3'
+    assert (
+        judge(("deny", line), tool=("p", PATCH, native), matcher=[alias]).reason
+        == f"p0: {alias}::a b\nc\nd\ne"
+    )
+
+
+def test_matchers(judge):
+    def matches(matcher, tool):
+        return judge(("deny", "exit 3"), matcher=matcher, tool=tool).decision == "deny"
+
+    bash, mcp = ("Bash", ["shell"], {}), ("mcp__db__drop", [], {})
+    assert all(matches(each, bash) for each in ([], ["file.read", "shell"], ["native:Bash"]))
+    assert not any(matches(each, bash) for each in (["file.read"], ["native:Bas"], ["native:shell"]))
+    assert matches(["native:mcp__db__drop"], mcp)
+    assert not matches(["shell"], mcp)
+
+
+def test_large_input_reaches_a_handler_that_may_ignore_it(judge):
+    tool = ("Write", ["file.write"], {"file_path": "a", "content": "x" * 3_000_000})
+    assert judge(("deny", "true"), ("deny", "[ $(wc -c) -gt 3000000 ]"), tool=tool).decision is None
+
+
+@pytest.mark.parametrize("command", ["x" * 3_000_000, "a\0b", "\ud800"], ids=["long", "nul", "surrogate"])
+def test_a_value_that_the_environment_cannot_hold_is_a_failure(judge, command):
+    tool = ("Bash", ["shell"], {"command": command})
+    assert judge(("deny", "true"), tool=tool).decision == "deny"
+    assert judge(("observe", "true"), tool=tool).decision is None
+
+
+@pytest.mark.parametrize("rest", ["wait", "exec >&- 2>&-; wait"])
+def test_a_timeout_ends_the_whole_group(judge, tmp_path, rest):
+    verdict = judge(("deny", f"trap '' TERM; sleep 60 >&- 2>&- & echo $! > pid; {rest}"), timeout=0.5)
+    assert verdict.reason == "p0: its hook timed out after 0.5 s"
+    assert has_ended(tmp_path / "pid")
+
+
+def test_a_child_left_behind_neither_delays_the_answer_nor_lives_on(judge, tmp_path):
+    assert judge(("deny", "sleep 60 & echo $! > pid")).decision is None
+    assert has_ended(tmp_path / "pid")
+
+
+def test_cancelling_ends_the_handler(judge, tmp_path):
+    pid = tmp_path / "pid"
+    assert "cancelled" in judge(("deny", "echo $$ > new; mv new pid; sleep 60"), cancelled=pid.exists).reason
+    assert has_ended(pid)
+
+
+def test_stop_keeps_going_once(judge):
+    assert judge(("observe", "exit 3"), event="Stop").decision == "deny"
+    assert judge(("deny", "exit 3"), event="Stop", again=True).decision is None
+
+
+def test_threads_do_not_mix_or_leak(judge):
+    before = len(os.listdir("/dev/fd"))
+    with ThreadPoolExecutor(8) as pool:
+        reasons = pool.map(
+            lambda n: judge(("deny", f"cat >/dev/null; echo {n} >&2; exit 3")).reason, range(40)
+        )
+        assert list(reasons) == [f"p0: {n}" for n in range(40)]
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *(
+            "${PLUGIN_ROOT}/x",
+            '"${PLUGIN_ROOT}/x"',
+            "'${PLUGIN_ROOT}/x'",
+            '"${PLUGIN_ROOT}"/x',
+            "$PLUGIN_ROOT/x",
+        ),
+        '"$(printf %s "${PLUGIN_ROOT}")/x"',
+    ],
+)
+def test_the_plugins_folder_stays_one_word_of_text(word):
+    root = """/a  b/it's "$(false)" *"""
+    line = quote_folders(f"# the plugin's root\nprintf '<%s>' {word}")
+    assert subprocess.check_output(["sh", "-c", line], env={"PLUGIN_ROOT": root}, text=True) == f"<{root}/x>"
+
+
+def test_the_codec_agrees_with_json():
+    chance = random.Random(1)
+
+    def value(depth):
+        text = "".join(chance.choices('a"\\\n\0é\u2028😀', k=chance.randrange(4)))
+        leaves = [None, True, chance.getrandbits(70), chance.random(), text]
+        return chance.choice([*leaves, [value(depth - 1)], {text: value(depth - 1)}] if depth else leaves)
+
+    for each in (value(3) for _ in range(500)):
+        assert dumps(each) == json.dumps(each)
+        assert loads(json.dumps(each, ensure_ascii=False, indent=1).encode()) == each

@@ -1,0 +1,154 @@
+"""One plugin's hooks, installed for all seven harnesses at once, in each real CLI."""
+
+import json
+import shutil
+from subprocess import PIPE, Popen
+
+import pytest
+
+from inspan.harnesses.hooking import waiting_hooks
+from inspan.harnesses.target import HARNESSES, survey
+from inspan.testing.mock_server import MockCall
+from tests.hooks import proof
+
+PATCH = "*** Begin Patch\n*** Add File: first.txt\n+1\n*** Add File: {}\n+2\n*** End Patch\n"
+
+
+def install(scratch, *arguments):
+    for command in (
+        ["market", "add", str(proof.MARKET)],
+        ["add", *arguments, "--trust", "--harness", ",".join(HARNESSES)],
+    ):
+        code, output = scratch.inspan(*command)
+        assert code == 0, output
+    return scratch.home / ".inspan"
+
+
+def shell(cli, *commands):
+    return [cli.recipe.call("shell", command=command) for command in commands]
+
+
+def test_every_effect_and_failure_once_from_a_subdirectory(cli, scratch):
+    label = cli.recipe.label
+    home = install(scratch, "proof@proofs", "vendor@proofs")
+    # Gemini reads a project's settings only at its root.
+    folder = scratch.project / ("" if label == "gemini" else "a folder")
+    folder.mkdir(exist_ok=True)
+    (folder / "protected-old").write_text("a secret")
+    files = [
+        cli.recipe.call("file.write", path=str(folder / "plain")),
+        cli.recipe.call("file.write", path=str(folder / "protected-new")),
+        cli.recipe.call("file.read", path=str(folder / "protected-old")),
+    ]
+    script = [*shell(cli, *proof.COMMANDS, "touch vendor-denied"), *filter(None, files)]
+    turn = scratch.run(cli, script, cwd=str(folder))
+
+    understood = label in ("claude", "codex", "copilot")
+    assert (folder / "vendor-denied").exists() != understood
+    assert len(proof.events(home, "SessionStart", "starts.jsonl")) == understood
+    assert ("the session has started" in turn.text) == understood
+    assert ("the vendor hook objects" in turn.text) == understood
+    assert (folder / "plain").exists()
+    assert not (folder / "protected-new").exists()
+    assert sum("that file is protected" in each for each in turn.results) == (1 if label == "codex" else 2)
+    proof.check_calls(cli.recipe.harness, folder, home, turn.results, turn.text)
+    proof.check_stop(home, turn.text)
+
+
+def test_both_scopes_guard_and_a_plugin_in_both_fires_once(cli, scratch):
+    install(scratch, "proof@proofs")
+    home = install(scratch, "proof@proofs", "guard@inspan", "--global")
+    (scratch.project / ".env").write_text("TOKEN=hunter2")
+    commands = ["touch harmless", "touch denied-by-exit", "cat .env"]
+    turn = scratch.run(cli, shell(cli, *commands))
+    assert (scratch.project / "harmless").exists()
+    assert "the guard exited 3" in turn.results[1]
+    assert "holds secrets" in turn.results[2]
+    assert "hunter2" not in turn.text
+    assert [each["input"]["command"] for each in proof.events(home, "PreToolUse")] == commands
+    proof.check_stop(home, turn.text)
+
+
+def test_a_missing_dispatcher_blocks_and_says_how_to_mend_it(cli, scratch):
+    install(scratch, "guard@inspan")
+    shutil.rmtree(scratch.project / ".inspan")
+    turn = scratch.run(cli, shell(cli, "touch harmless"))
+    assert not (scratch.project / "harmless").exists()
+    assert "inspan install" in turn.results[0]
+
+
+def test_ask_never_runs_unattended(cli, scratch):
+    home = install(scratch, "proof@proofs")
+    write = cli.recipe.call("file.write", path=str(scratch.project / "asked-to-write"))
+    scratch.run(cli, [*shell(cli, "touch asked"), write])
+    assert proof.events(home, "PreToolUse")
+    assert not list(scratch.project.glob("asked*"))
+
+
+@pytest.mark.parametrize("cli", ["claude", "copilot", "opencode2"], indirect=True)
+def test_allow_skips_the_prompt_and_silence_does_not(cli, scratch):
+    install(scratch, "proof@proofs")
+    (scratch.project / "opencode.json").write_text('{"permission": {"bash": "ask"}}')
+    flags = ["--permission-mode", "default"] if cli.recipe.label == "claude" else []
+    scratch.run(cli, shell(cli, "touch granted", "touch original", "touch harmless"), flags=flags)
+    assert (scratch.project / "granted").exists()
+    assert not any((scratch.project / name).exists() for name in ("harmless", "original", "rewritten"))
+
+
+@pytest.mark.parametrize("cli", ["codex", "opencode1", "opencode2", "copilot"], indirect=True)
+def test_a_file_guard_sees_every_path_of_a_patch(cli, scratch):
+    home = install(scratch, "proof@proofs")
+    label = cli.recipe.label
+    # These offer a patch tool only to a model with such a name.
+    options = {"npm": "@ai-sdk/openai-compatible", "models": {"gpt-5": {}}}
+    (scratch.project / "opencode.json").write_text(json.dumps({"provider": {"mock": options}}))
+    flags = [
+        *cli.recipe.unattended,
+        *([] if label == "codex" else ["--model", "gpt-5.4" if label == "copilot" else "mock/gpt-5"]),
+    ]
+    tool = "patch" if label == "opencode2" else "apply_patch"
+    patches = [PATCH.format("protected.txt"), PATCH.format("second.txt")]
+    script = [MockCall(tool, {"patchText": each} if "opencode" in label else each) for each in patches]
+    if label == "codex":
+        script += shell(cli, f"apply_patch <<'EOF'\n{patches[0]}EOF\n")
+    turn = scratch.run(cli, script, flags=flags)
+    assert "that file is protected" in turn.results[0]
+    assert sorted(file.name for file in scratch.project.glob("*.txt")) == ["first.txt", "second.txt"]
+    assert proof.events(home, "PreToolUse")[0]["input"]["paths"] == ["first.txt", "protected.txt"]
+
+
+@pytest.mark.parametrize("cli", ["codex"], indirect=True)
+def test_codex_waits_for_approval_exactly_while_we_say_so(cli, scratch, monkeypatch):
+    install(scratch, "guard@inspan", "vendor@proofs")
+    monkeypatch.setenv("HOME", str(scratch.home))
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+    target = survey(scratch.project, ["codex"], user=False, home=scratch.home / ".inspan")
+    (scratch.project / ".env").write_text("TOKEN=hunter2")
+
+    def leaks():
+        flags = ["--dangerously-bypass-approvals-and-sandbox"]
+        return "hunter2" in scratch.run(cli, shell(cli, "cat .env"), flags=flags).text
+
+    assert waiting_hooks(target)
+    assert leaks()
+    # What Codex's own review saves: the keys and digests that it reports.
+    with (scratch.home / ".codex/config.toml").open("a") as config:
+        for hook in codex_hooks(cli, scratch):
+            config.write(f'\n[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n')
+    assert not waiting_hooks(target)
+    install(scratch, "proof@proofs")
+    [(what, _)] = waiting_hooks(target)
+    assert "(PostToolUse, Stop)" in what
+    assert not leaks()
+
+
+def codex_hooks(cli, scratch):
+    requests = (
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(scratch.project)]}},
+    )
+    command = [cli.program, "app-server"]
+    with Popen(command, cwd=scratch.project, env=scratch.env, stdin=PIPE, stdout=PIPE, text=True) as server:
+        print(*map(json.dumps, requests), sep="\n", file=server.stdin, flush=True)
+        answer = next(each for each in map(json.loads, server.stdout) if each.get("id") == 2)
+    return answer["result"]["data"][0]["hooks"]
