@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -70,9 +71,15 @@ class PerSession(Plugin):
         self.trace(f"close {session}")
 
 
+@dataclass
+class Retry:
+    max_tries: int = 1
+
+
 class Server(Struct):
     base_url: str
     api_key: str | Redacted | None = None
+    retry: Retry | None = None
 
 
 class Key(Struct, tag="key"):
@@ -138,9 +145,18 @@ def test_an_undeclared_key_is_refused_at_any_depth():
     ) == (
         "tuned: unknown key 'option' (an entry has `plugin`, `id` and `options`)",
         "tuned: maxItem: no such option (did you mean maxItems?)",
-        "tuned: servers.s.url: no such option (choose from apiKey, baseUrl)",
+        "tuned: servers.s.url: no such option (choose from apiKey, baseUrl, retry)",
         "tuned: servers.s.base_url: required",
     )
+
+
+async def test_a_dataclass_option_is_read_like_a_struct():
+    def entry(retry):
+        return {"plugin": Tuned, "options": {"servers": {"s": {"baseUrl": "u", "retry": retry}}}}
+
+    assert "retry.tries: no such option" in problems(entry({"tries": 2}))[0]
+    async with Agent.define([entry({"maxTries": 2})]) as agent:
+        assert agent.get(dict)["servers"]["s"].retry == Retry(2)
 
 
 @pytest.mark.parametrize("login", [Key("sk-secret"), {"type": "key", "key": "sk-secret"}, "sk-secret"])

@@ -130,6 +130,12 @@ class City:
     name: str
 
 
+@dataclass
+class Capital:
+    name: str
+    country: str
+
+
 class Town(pydantic.BaseModel):
     name: str
 
@@ -142,6 +148,12 @@ class Town(pydantic.BaseModel):
         (City, '{"name": "Oslo"}', City("Oslo")),
         (City, 'Here:\n```json\n{"name": "Oslo"}\n```', City("Oslo")),
         (list[int], call("final_result", value=[1]), [1]),
+        (
+            City | Capital,
+            call("final_result", value={"name": "Oslo", "country": "NO"}),
+            Capital("Oslo", "NO"),
+        ),
+        (City | Capital | None, '{"name": "Oslo"}', City("Oslo")),
         (str, "plain words", "plain words"),
     ],
 )

@@ -162,13 +162,14 @@ def test_unusable_tools_are_refused_when_the_agent_is_defined():
         ("caf\udce9", "caf?", 0),
         (["caf\udce9"], '["caf?"]', 0),
         ([], "[]", 0),
+        (iter([1, 2]), "[1,2]", 0),
         ({"who": Person(name="A", age=1), "at": Path("p")}, '{"who":{"name":"A","age":1},"at":"p"}', 0),
         ([Redacted("secret")], '["<redacted>"]', 0),
         (png(), "", 1),
         (["a", png(), "b", png()], "a\nb", 2),
         ({"shots": [Point(png(name="a.png"))]}, '{"shots":[{"x":"[image 1: a.png]","title":""}]}', 1),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 async def test_what_a_tool_returns(value, text, images):
     (result,) = await results(tool(lambda: value, name="give"), call("give"))

@@ -60,10 +60,11 @@ async def approve(asked: ToolCall, why: str) -> bool:
 
 async def main() -> None:
     model = ScriptedModel(call("weather"), "Sunny.", then=lambda request: request.system)
+    services = [Use[LanguageModel](model), Use[Approver](approve), Use[list[Hooks]]([Guard()])]
     async with Agent.define(
         [Notes(title="a"), Loop(max_steps=5), SqliteSessions(id="local", path="s.db"), "packages"],
         bindings={SessionLog: "local"},
-        services=[Use[LanguageModel](model), Use[Approver](approve), Use[list[Hooks]]([Guard()])],
+        services=services,
         tools=[weather, len],
     ) as agent:
         assert_type(agent.get(SessionLog), SessionLog)

@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import os
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -38,6 +40,19 @@ async def test_many_agents_can_create_one_file_together(tmp_path):
             return (await agent.turn(str(n), session="s")).turn
 
     assert sorted(await asyncio.gather(*map(use, range(6)))) == [1, 2, 3, 4, 5, 6]
+
+
+def test_processes_never_interleave_turns_and_leave_no_lock_files(tmp_path):
+    program = (
+        "import sys; from inspan import Agent, SqliteSessions; from inspan.testing import ScriptedModel\n"
+        "with Agent.define([ScriptedModel(then='ok').plugin, SqliteSessions(path=sys.argv[1])]) as agent:\n"
+        "    print(*(agent.turn_sync('hi', session='s').turn for _ in range(60)))"
+    )
+    command = [sys.executable, "-c", program, tmp_path / "s.db"]
+    workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    turns = [int(number) for worker in workers for number in worker.communicate()[0].split()]
+    assert sorted(turns) == list(range(1, 181))
+    assert set(os.listdir(tmp_path / "s.db-locks")) <= {"schema"}
 
 
 @pytest.mark.parametrize("script", [None, "PRAGMA user_version = 2", "CREATE TABLE orders (id)"])

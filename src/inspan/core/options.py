@@ -6,12 +6,13 @@ that is already built, and cannot put a class such as `Redacted` in a union.
 
 from collections import abc
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import MISSING, is_dataclass
+from dataclasses import fields as dataclass_fields
 from enum import Enum
 from functools import cache
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Struct
@@ -116,8 +117,14 @@ def _convert(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
             checked(item, args[0] if args else Any, f"{path}[{i}]", problems) for i, item in enumerate(value)
         ]
         return value if problems else (kind if kind in (list, set, frozenset) else tuple)(items)
-    elif isinstance(kind, type) and issubclass(kind, Struct):
-        return build(type(value) if isinstance(value, Struct) else kind, value, f"{path}.", problems)
+    elif isinstance(kind, type) and issubclass(kind, Struct) and isinstance(value, Struct):
+        return build(type(value), asdict(value), f"{path}.", problems)
+    elif (
+        isinstance(kind, type)
+        and (issubclass(kind, Struct) or is_dataclass(kind))
+        and isinstance(value, Mapping)
+    ):
+        return build(kind, value, f"{path}.", problems)
     elif getattr(kind, "_is_protocol", False):
         methods = [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
         if not all(hasattr(value, name) for name in methods):
@@ -142,16 +149,16 @@ def _custom(kind: Any, value: Any) -> Any:
     raise TypeError(f"expected {name_of(kind)}")
 
 
-def build(cls: Any, given: Mapping[str, Any] | Struct, prefix: str, problems: list[str]) -> Any:
+def build(cls: Any, given: Mapping[str, Any], prefix: str, problems: list[str]) -> Any:
     """A struct from its options, by Python or camelCase name, over its defaults. None if they are invalid."""
     fields = _fields(cls)
     before = len(problems)
     values = {}
-    for key, value in (asdict(given) if isinstance(given, Struct) else given).items():
+    for key, value in given.items():
         if field := fields.get(key):
             keep = value is field.default
             values[field.name] = value if keep else checked(value, field.type, f"{prefix}{key}", problems)
-        elif key != cls.__struct_config__.tag_field:
+        elif not (issubclass(cls, Struct) and key == cls.__struct_config__.tag_field):
             known = {(each.name if "_" in str(key) else _camel(each.name)) for each in fields.values()}
             problems.append(with_hint(f"{prefix}{key}: no such option", nearest(str(key), known - {"id"})))
     required = dict.fromkeys(field.name for field in fields.values() if field.required)
@@ -166,6 +173,17 @@ def build(cls: Any, given: Mapping[str, Any] | Struct, prefix: str, problems: li
 
 @cache
 def _fields(cls: Any) -> dict[str, FieldInfo]:
+    if is_dataclass(cls):
+        hints = get_type_hints(cls, include_extras=True)
+        twin: list[Any] = [
+            (
+                each.name,
+                hints[each.name],
+                *([] if each.default is each.default_factory is MISSING else [msgspec.UNSET]),
+            )
+            for each in dataclass_fields(cls)
+        ]
+        cls = msgspec.defstruct("Twin", twin, kw_only=True)
     return {
         key: field
         for field in msgspec.structs.fields(cls)

@@ -19,7 +19,7 @@ from msgspec import Struct, StructMeta, field
 API_VERSION = 1
 
 Scope = Literal["runtime", "session"]
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)  # So that a list of different uses is still a list of uses.
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -83,10 +83,10 @@ def provides(method: Any = None, /, *, scope: Scope | None = None) -> Any:
     return mark if method is None else mark(method)
 
 
-class Use(Generic[T]):
+class Use(Generic[T_co]):
     """A service that the host supplies, as in `Use[LanguageModel](scripted)`."""
 
-    def __init__(self, value: T) -> None:
+    def __init__(self, value: T_co) -> None:
         self.value = value
 
     @property

@@ -41,9 +41,7 @@ def encodable(text: str) -> str:
 
 
 def _plain(value: Any) -> object:
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    return list(value) if hasattr(value, "__next__") else str(value)
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -1,11 +1,13 @@
 """JSON schemas and parsers from type hints: the standard library's, msgspec's and pydantic's."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
+
+from inspan.core.options import members
 
 Schema = dict[str, Any]
 
@@ -26,9 +28,7 @@ class Shape:
             adapter = sys.modules["pydantic"].TypeAdapter(annotation)
             schema, self.parse = adapter.json_schema(), lambda text: _validated(adapter.validate_json, text)
         else:
-            self.parse = msgspec.json.Decoder(annotation, strict=False, dec_hook=_decode_custom).decode
-            plain = isinstance(annotation, type) and _PLAIN.get(annotation)
-            schema = {"type": plain} if plain else msgspec.json.schema(annotation, schema_hook=_custom_schema)
+            schema, self.parse = _with_msgspec(annotation)
         self.definitions: Schema = {}
         self.schema: Schema = self._inlined(schema, {}, ())
         if get_origin(annotation) is Annotated:
@@ -66,6 +66,34 @@ class Shape:
 def object_schema(properties: Schema, required: list[str], definitions: Schema) -> Schema:
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     return schema | {"$defs": definitions} if definitions else schema
+
+
+def _with_msgspec(annotation: Any) -> tuple[Schema, Callable[[bytes | str], Any]]:
+    try:
+        parse = msgspec.json.Decoder(annotation, strict=False, dec_hook=_decode_custom).decode
+    except TypeError:
+        if len(members(annotation)) == 1:
+            raise
+        # msgspec refuses a union that it cannot tell apart at a glance, such as two dataclasses.
+        schemas, parsers = zip(*map(_with_msgspec, members(annotation)), strict=True)
+        return {"anyOf": list(schemas)}, lambda text: _best_fit(parsers, text)
+    plain = isinstance(annotation, type) and _PLAIN.get(annotation)
+    return {"type": plain} if plain else msgspec.json.schema(annotation, schema_hook=_custom_schema), parse
+
+
+def _best_fit(parsers: Sequence[Callable[[bytes | str], Any]], text: bytes | str) -> Any:
+    """The first reading that drops the fewest of an object's keys."""
+    readings, flaws = [], []
+    for parse in parsers:
+        try:
+            readings.append(parse(text))
+        except ValueError as error:
+            flaws.append(str(error))
+    if not readings:
+        raise ValueError("; or ".join(flaws))
+    given = msgspec.json.decode(text)
+    keys = given if isinstance(given, dict) else ()
+    return max(readings, key=lambda each: sum(key in getattr(each, "keys", each.__dir__)() for key in keys))
 
 
 def _uses_pydantic(annotation: Any) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import copy_context
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, get_type_hints, overload
@@ -65,8 +65,11 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         raise ConfigError(f"tools: expected a function or a Tool, got {type(function).__name__}")
     source: Any = function.func if isinstance(function, partial) else function
     name = options.get("name") or getattr(source, "__name__", type(source).__name__)
-    source = source if inspect.isroutine(source) else source.__call__
-    description, notes = split_docstring(inspect.getdoc(source) or "")
+    doc = inspect.getdoc(source)
+    if not inspect.isroutine(source):
+        source = source.__call__
+        doc = inspect.cleandoc(source.__doc__ or doc or "")
+    description, notes = split_docstring(doc or "")
     try:
         signature = _Signature(function, get_type_hints(source, include_extras=True), notes)
     except (NameError, TypeError, ValueError) as error:
@@ -77,6 +80,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         if is_async:
             return await call()
         value = await asyncio.get_running_loop().run_in_executor(_threads(), copy_context().run, _call, call)
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
         return await value if inspect.isawaitable(value) else value
 
     fields: dict[str, Any] = {"name": name, "description": description, **options}
@@ -158,7 +163,8 @@ class _Signature:
 
 def _call(call: Callable[[], object]) -> object:
     try:
-        return call()
+        value = call()
+        return list(value) if isinstance(value, Iterator) else value
     except StopIteration as error:  # A future cannot hold it, and would never finish.
         raise RuntimeError("the tool raised StopIteration") from error
 

@@ -52,7 +52,7 @@ class BudgetMemory(Plugin):
 
     async def recall(self, turn: Turn) -> Sequence[Message]:
         messages, sizes = self._measured(turn.history.window())
-        room = self.max_tokens - _fixed_tokens(turn)
+        room = max(self.max_tokens - _fixed_tokens(turn), self.max_tokens // 4)
         if sum(sizes) > room:
             try:
                 # Compacting to half leaves the prefix unchanged, and so cached, for many steps to come.

@@ -1,13 +1,17 @@
 """The plugin that keeps sessions in one SQLite file."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
-from inspan.core import Plugin, SessionEnvironment, SessionLog, provides
+from inspan.core import Definition, Plugin, SessionEnvironment, SessionLog, provides
 
 
 class SqliteSessions(Plugin):
     path: str | Path | None = None  # Relative to the workspace. By default `sessions.db` in inspan's home.
+
+    def check(self, definition: Definition) -> Iterable[str]:
+        if str(self.path) in ("", ":memory:"):
+            yield "path: it must name a file (sessions are kept in memory by default)"
 
     @provides
     async def log(self, environment: SessionEnvironment) -> AsyncIterator[SessionLog]:
@@ -16,6 +20,7 @@ class SqliteSessions(Plugin):
         path = self.path
         if path is None:
             env = environment.env
-            path = Path(env.get("INSPAN_HOME") or Path(env.get("HOME") or "~", ".inspan"), "sessions.db")
+            home = env.get("INSPAN_HOME") or Path(env.get("HOME") or "~", ".inspan")
+            path = Path(home, "sessions.db").expanduser().absolute()
         async with SqliteLog(environment.workspace / Path(path).expanduser()) as log:
             yield log

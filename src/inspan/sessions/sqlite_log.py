@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -80,6 +80,9 @@ class SqliteLog:
             try:
                 yield
             finally:
+                # Safe while it is held: filelock does not accept a lock on a file that is gone.
+                with suppress(OSError):
+                    os.unlink(file.lock_file)
                 file.release()
 
     async def list(self) -> Sequence[SessionInfo]:
