@@ -97,6 +97,13 @@ async def test_bad_session_options_are_refused(options):
             await agent.turn("hi", **options)
 
 
+async def test_an_empty_prompt_is_never_stored():
+    async with scripted()[0] as agent:
+        with pytest.raises(SessionError, match="empty"):
+            await agent.turn(" ", session="s", key="new")
+        assert not await agent.sessions.list()
+
+
 async def test_one_key_gives_one_turn(store):
     agent, model = scripted('{"n": 1}', plugins=store)
     async with agent:

@@ -62,8 +62,6 @@ class Runner:
         if (key is not None and not keep) or (resumable and key is None):
             raise SessionError("`key` needs a `session`, and `resumable` needs a `key`")
         message = UserMessage(encodable(prompt), tuple(options.get("attachments") or ()))
-        if not (message.text.strip() or message.attachments or key):
-            raise SessionError("the prompt is empty", hint="providers refuse an empty message")
         check_attachments(message.attachments)
 
         services = _overlaid(services, options.get("services") or ())
@@ -207,6 +205,8 @@ async def _start(turn: Turn, message: UserMessage, key: str | None, resumable: b
         await turn.record(*left.closing("interrupted"))
     for hooks in turn.hooks:
         message = await hooks.on_prompt(message, turn)
+    if not (message.text.strip() or message.attachments):  # Stored, it would spoil every later request.
+        raise SessionError("the prompt is empty", hint="providers refuse an empty message")
     number = turn.number + 1 if turn.history.turn else 1
     return TurnStarted(number, message, time.time(), key, resumable)
 
