@@ -1,6 +1,6 @@
 """Write an agent plugin once, and it works in every agent, your own included."""
 
-__version__ = "0.1.0"
+from inspan.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Not typing's: every command imports this module, and it should cost nothing.
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ else:
         from importlib import import_module
         from importlib.util import find_spec
 
+        if name == "__all__":
+            return __dir__()
         # `from inspan import install` asks here first, and must not load the SDK.
         if not name.startswith("_") and find_spec(f"inspan.{name}") is None:
             for package in _PUBLIC_PACKAGES:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from inspan.packages.tree import File
 
 
-class _Artifact(Struct, frozen=True, kw_only=True):
+class _Artifact(Struct, frozen=True, kw_only=True, tag=True):
     path: str
     component: str = ""
     """`kind:name`. When something of the user's is in the way of one artifact, its whole component is skipped."""

@@ -1,0 +1,39 @@
+"""Command groups that import a command's module only when it is used, so that no command pays for another."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from inspan.cli.options import directory_option
+from inspan.errors import nearest
+
+
+class LazyGroup(click.Group):
+    """`modules` gives, by module of this package, the names of its commands."""
+
+    def __init__(self, *args: Any, modules: dict[str, str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._modules = {name: module for module, names in modules.items() for name in names.split()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            return None
+        command: click.Command = getattr(import_module(f"inspan.cli.{self._modules[cmd_name]}"), cmd_name)
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if not any("-C" in parameter.opts for parameter in each.params):
+                directory_option(each)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        names = self.list_commands(ctx)
+        if args[0] in names or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        if ctx.parent is None and "@" in args[0]:
+            return super().resolve_command(ctx, ["add", *args])
+        raise click.UsageError(f"unknown command {args[0]!r}; {nearest(args[0], names)}", ctx)

@@ -1,0 +1,127 @@
+"""search, and the market commands."""
+
+import sys
+
+import click
+
+from inspan.cli.options import current_checkout, dry_run_option, global_option, json_option
+from inspan.cli.output import count, one_line, say, say_json, say_table, warn
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@global_option
+@json_option
+def search(words: tuple[str, ...], user: bool, as_json: bool) -> None:
+    """Find plugins in your marketplaces."""
+    from shutil import get_terminal_size
+
+    from inspan.install import catalog
+
+    matches, problems = catalog.search(current_checkout(user), words)
+    for problem in problems:
+        warn(problem)
+    if as_json:
+        say_json(matches)
+    elif matches:
+        specs = [f"{match.name}@{match.market}{' (installed)' * match.installed}" for match in matches]
+        room = max(get_terminal_size().columns - max(map(len, specs)) - 2, 20) if sys.stdout.isatty() else 0
+        say_table(
+            [(spec, one_line(match.description, room)) for spec, match in zip(specs, matches, strict=True)]
+        )
+    else:
+        say("No plugin matches. `inspan market add SOURCE` adds a marketplace.", err=True)
+
+
+@click.group()
+def market() -> None:
+    """Add, list, update and remove marketplaces."""
+
+
+@market.command("add")
+@click.argument("source")
+@click.option("--name", help="Call it this, instead of what it calls itself.")
+@dry_run_option
+@json_option
+def add_market(source: str, name: str | None, dry_run: bool, as_json: bool) -> None:
+    """Register a folder, owner/repo or Git URL, with an optional #ref."""
+    from pathlib import Path
+
+    from inspan.cli.output import show_progress
+    from inspan.install.catalog import Listing
+    from inspan.install.markets import Opener, register
+    from inspan.install.scope import default_home
+
+    opener = Opener(default_home(), Path.cwd(), show_progress)
+    name, stored, added = register(default_home(), source, name, opener, dry_run=dry_run)
+    entries = added.catalog.entries
+    if as_json:
+        say_json(Listing(name, stored, added.commit, len(entries)))
+    else:
+        verb = "Would add" if dry_run else "Added"
+        say(f"{verb} the marketplace {name}, with {count(len(entries), 'plugin')}.")
+        say(f"Add one with `inspan {next(iter(entries)) if len(entries) == 1 else 'PLUGIN'}@{name}`.")
+    if "@" in source and "@" not in stored:
+        warn("the login in that URL is not saved", "give it to a Git credential helper, for later updates")
+    for note in added.catalog.notes:
+        if not note.quiet:
+            warn(one_line(f"{note.file}: {note.name}: {note.reason}"))
+
+
+@market.command("list")
+@global_option
+@json_option
+def list_markets(user: bool, as_json: bool) -> None:
+    """List your marketplaces and this project's."""
+    _show_listings((), user=user, as_json=as_json, refresh=False)
+
+
+@market.command("update")
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@global_option
+@json_option
+def update_markets(names: tuple[str, ...], user: bool, as_json: bool) -> None:
+    """Fetch the newest listings. Installed plugins stay as locked."""
+    if not _show_listings(names, user=user, as_json=as_json, refresh=True):
+        sys.exit(1)
+
+
+def _show_listings(names: tuple[str, ...], *, user: bool, as_json: bool, refresh: bool) -> bool:
+    """Returns whether every marketplace could be opened."""
+    from inspan.install.catalog import listings
+
+    found = listings(current_checkout(user, offline=not refresh), names, refresh=refresh)
+    if as_json:
+        say_json(found)
+    else:
+        say_table(
+            [
+                (
+                    each.name,
+                    "?" if each.problem else count(each.plugins, "plugin"),
+                    each.source,
+                    (each.commit or "")[:12],
+                )
+                for each in found
+            ]
+        )
+    for each in found:
+        if each.problem:
+            warn(f"{each.name}: {each.problem}")
+    return not any(each.problem for each in found)
+
+
+@market.command("remove")
+@click.argument("name")
+@dry_run_option
+@json_option
+def remove_market(name: str, dry_run: bool, as_json: bool) -> None:
+    """Forget a marketplace. Projects that list it keep it."""
+    from inspan.install.markets import unregister
+    from inspan.install.scope import default_home
+
+    unregister(default_home(), name, dry_run=dry_run)
+    if as_json:
+        say_json({"removed": name})
+    else:
+        say(f"{'Would remove' if dry_run else 'Removed'} the marketplace {name}.")

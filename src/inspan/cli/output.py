@@ -1,0 +1,62 @@
+"""Results go to stdout and the rest to stderr. No plugin's text reaches a terminal as control codes."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+# Control codes but for line feed and tab, and the marks that reorder the text around them.
+_UNSAFE = [*range(9), *range(11, 32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
+
+
+def safe(text: str) -> str:
+    return text.translate(_ESCAPES).encode(errors="backslashreplace").decode()
+
+
+def one_line(text: str, width: int = 0) -> str:
+    line = " ".join(text.split())
+    return f"{line[: width - 1]}…" if 0 < width < len(line) else line
+
+
+def say(text: str = "", *, label: str = "", color: str | None = None, err: bool = False) -> None:
+    click.echo((click.style(safe(label), fg=color, bold=True) if label else "") + safe(text), err=err)
+
+
+def warn(message: str, hint: str | None = None) -> None:
+    say(with_hint(message, hint), label="warning: ", color="yellow", err=True)
+
+
+def remark(message: str, hint: str | None = None) -> None:
+    say(with_hint(message, hint), label="note: ", color="cyan", err=True)
+
+
+def fail(message: str, hint: str | None = None) -> None:
+    say(with_hint(message, hint), label="error: ", color="red", err=True)
+
+
+def with_hint(message: str, hint: str | None) -> str:
+    return f"{message}\n  hint: {hint}" if hint else message
+
+
+def say_json(value: object) -> None:
+    import json
+
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def say_table(rows: Sequence[Sequence[str]], *, indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    say("\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_progress(what: str, done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        line = f"fetching {one_line(safe(what), 60)} ({done}/{total})" if done < total else ""
+        click.echo(f"\r\x1b[K{line}", nl=False, err=True)

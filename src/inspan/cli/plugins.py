@@ -1,0 +1,148 @@
+"""add, install, update, remove and status."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from inspan.cli.options import (
+    complete_available,
+    complete_installed,
+    current_scope,
+    dry_run_option,
+    global_option,
+    harness_option,
+    json_option,
+)
+from inspan.cli.output import say_json, show_progress
+from inspan.cli.reports import ask_approval, show_change, show_status, show_warnings
+
+if TYPE_CHECKING:
+    from inspan.install.checkout import Options
+    from inspan.install.report import Report
+    from inspan.install.scope import Scope
+
+
+def _changes_a_scope(operation: Callable[..., "Report"]) -> Callable[..., None]:
+    """Give a command the options, and the report, that all such commands have."""
+
+    @click.option("--trust", is_flag=True, help="Approve what the plugins run, without being asked.")
+    @click.option(
+        "--force", is_flag=True, help="Replace your files and edits that are in the way, keeping a backup."
+    )
+    @global_option
+    @dry_run_option
+    @json_option
+    @wraps(operation)
+    def command(
+        *,
+        trust: bool,
+        force: bool,
+        user: bool,
+        dry_run: bool,
+        as_json: bool,
+        frozen: bool = False,
+        diff: bool = False,
+        **arguments: Any,
+    ) -> None:
+        scope = current_scope(user)
+        from inspan.install.checkout import Options
+
+        options = Options(
+            dry_run=dry_run,
+            force=force,
+            frozen=frozen,
+            diffs=diff,
+            approve=lambda requests: ask_approval(requests, trusted=trust),
+            progress=show_progress,
+        )
+        report = operation(scope, options, **arguments)
+        if as_json:
+            say_json(report)
+        else:
+            show_change(report, dry_run=dry_run)
+        show_warnings(report)
+
+    return command
+
+
+def _split(values: tuple[str, ...]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+@click.command()
+@_changes_a_scope
+@click.argument(
+    "plugins", metavar="PLUGIN@MARKET...", nargs=-1, required=True, shell_complete=complete_available
+)
+@harness_option
+@click.option("--only", metavar="PART,...", multiple=True, help="Take only these: NAME, KIND or KIND:NAME.")
+@click.option("--exclude", metavar="PART,...", multiple=True, help="Leave these out.")
+def add(
+    scope: "Scope",
+    options: "Options",
+    plugins: tuple[str, ...],
+    harnesses: list[str] | None,
+    only: tuple[str, ...],
+    exclude: tuple[str, ...],
+) -> "Report":
+    """Add plugins, and deliver them to each harness.
+
+    '*@MARKET' adds all of a marketplace. --harness is saved in inspan.toml; without it, the saved list is
+    used, or else the harnesses found on this machine.
+    """
+    from inspan.install import operations
+
+    return operations.add(
+        scope, plugins, options, harnesses=harnesses, only=_split(only), exclude=_split(exclude)
+    )
+
+
+@click.command()
+@_changes_a_scope
+@click.option("--frozen", is_flag=True, help="Fail rather than change inspan.lock.")
+@harness_option
+def install(scope: "Scope", options: "Options", harnesses: list[str] | None) -> "Report":
+    """Make this checkout match inspan.toml and inspan.lock."""
+    from inspan.install import operations
+
+    return operations.install(scope, options, harnesses=harnesses)
+
+
+@click.command()
+@_changes_a_scope
+@click.argument("plugins", metavar="[PLUGIN]...", nargs=-1, shell_complete=complete_installed)
+@click.option("--diff", is_flag=True, help="Show the changed lines too.")
+def update(scope: "Scope", options: "Options", plugins: tuple[str, ...]) -> "Report":
+    """Take what the marketplaces now offer, and show what changed."""
+    from inspan.install import operations
+
+    return operations.update(scope, plugins, options)
+
+
+@click.command()
+@_changes_a_scope
+@click.argument("plugins", metavar="PLUGIN...", nargs=-1, shell_complete=complete_installed)
+@click.option("--all", "everything", is_flag=True, help="Remove every plugin.")
+def remove(scope: "Scope", options: "Options", plugins: tuple[str, ...], everything: bool) -> "Report":
+    """Remove plugins, and all that they delivered."""
+    if everything == bool(plugins):
+        raise click.UsageError("name the plugins to remove, or give --all")
+    from inspan.install import operations
+
+    return operations.remove(scope, None if everything else plugins, options)
+
+
+@click.command()
+@global_option
+@json_option
+def status(user: bool, as_json: bool) -> None:
+    """Show what is installed; exit 1 if it is out of step."""
+    scope = current_scope(user)
+    from inspan.install import operations
+
+    report = operations.status(scope)
+    (say_json if as_json else show_status)(report)
+    sys.exit(0 if report.in_step else 1)

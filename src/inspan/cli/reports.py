@@ -1,0 +1,194 @@
+"""Reports, in words."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from inspan.cli.output import count, one_line, remark, say, say_table, warn, with_hint
+
+if TYPE_CHECKING:
+    from inspan.harnesses.report import Capability
+    from inspan.install.report import PluginReport, Report
+    from inspan.install.trust import Request
+    from inspan.packages.model import Note, Privilege
+
+_NOUNS = {"skill": "skill", "agent": "agent", "mcp": "MCP server", "hook": "hook"}
+_MARKS = {"added": "+", "changed": "~", "removed": "-"}
+_MOST_REMARKS = 12
+_MOST_PATHS = 20
+
+
+def ask_approval(requests: Sequence["Request"], *, trusted: bool) -> bool:
+    for request in requests:
+        say(f" (from {request.origin}) needs your approval:", label=request.plugin, err=True)
+        show_privileges(request.privileges, err=True)
+    if trusted:
+        say("Approved by --trust.", err=True)
+    return trusted or (
+        sys.stdin.isatty() and sys.stderr.isatty() and click.confirm("Allow all of this?", err=True)
+    )
+
+
+def show_privileges(privileges: Iterable["Privilege"], *, err: bool = False) -> None:
+    for each in privileges:
+        # Every line of a command is marked, so that none can pass for ours.
+        detail = each.detail.replace("\n", "\n    | ")
+        say(f"  {each.kind} {each.name} {each.action}: {detail}", err=err)
+
+
+def show_change(report: "Report", *, dry_run: bool) -> None:
+    changed = [plugin for plugin in report.plugins if plugin.state != "installed"]
+    for plugin in changed:
+        mark, color = ("+ ", "green") if plugin.state == "added" else ("~ ", "yellow")
+        say(f"{_title(plugin)}: {_contents(plugin.capabilities)}", label=mark, color=color)
+        for change in plugin.changes:
+            say(f"    {_MARKS[change.change]} {change.path}" + (f"\n{change.diff}" if change.diff else ""))
+        for note in plugin.notes:
+            if note.skipped:
+                say(f"    not delivered: {_note(note)}")
+            else:
+                warn(f"{plugin.name}: {_note(note)}")
+    for name in report.removed:
+        say(name, label="- ", color="red")
+    if changed:
+        _show_deliveries(changed, report.harnesses)
+
+    if dry_run:
+        _show_paths(report, "would write", "would delete", most=None)
+        for plugin in report.plugins:
+            if not plugin.approved:
+                say(f"{plugin.name} would need your approval:")
+                show_privileges(plugin.privileges)
+    if not (changed or report.removed or report.written or report.deleted):
+        say(f"Nothing to do: {count(len(report.plugins), 'plugin')} installed.")
+    elif not (changed or report.removed or dry_run):
+        _show_paths(report, "wrote", "deleted", most=_MOST_PATHS)
+    if report.backups:
+        say(f"What was replaced is in {report.backups}")
+
+
+def show_warnings(report: "Report") -> None:
+    for conflict in report.conflicts:
+        warn(conflict.what, conflict.mend)
+    for warning in report.warnings:
+        warn(warning)
+    for waiting in report.waiting:
+        remark(waiting.what, waiting.mend)
+
+
+def show_status(report: "Report") -> None:
+    if report.plugins:
+        say_table([(_title(plugin), _contents(plugin.capabilities)) for plugin in report.plugins])
+        _show_deliveries(report.plugins, report.harnesses, remarks=False)
+        say()
+    _show_paths(report, "missing or out of date:", "no longer wanted:", most=_MOST_PATHS)
+    for problem in report.problems:
+        say(with_hint(problem.what, problem.mend))
+    for conflict in report.conflicts:
+        say(with_hint(conflict.what, conflict.mend))
+    for plugin in report.plugins:
+        if not plugin.approved:
+            say(f"{plugin.name} is not approved")
+    for waiting in report.waiting:
+        remark(waiting.what, waiting.mend)
+    if not report.in_step:
+        mendable = report.written or report.deleted or not (report.conflicts or report.problems)
+        say(" Run `inspan install`." if mendable else "", label="Out of step.", color="red")
+    else:
+        say(label="In step." if report.plugins else f"No plugins in {report.root}.", color="green")
+
+
+def show_plugin(plugin: "PluginReport") -> None:
+    say(f" ({plugin.state})", label=_title(plugin))
+    if plugin.description:
+        say(one_line(plugin.description))
+    say()
+    harnesses = list(plugin.capabilities[0].delivery) if plugin.capabilities else []
+    footnotes: dict[str, int] = {}
+    rows = [["", "", *harnesses]]
+    for capability in plugin.capabilities:
+        rows.append([capability.kind, capability.name])
+        for delivery in map(capability.delivery.__getitem__, harnesses):
+            numbers = [footnotes.setdefault(note, len(footnotes) + 1) for note in delivery.notes]
+            rows[-1].append(f"{delivery.route} {','.join(map(str, numbers))}".strip())
+    if plugin.capabilities:
+        say_table(rows)
+    else:
+        say("It is empty: there is nothing to deliver.")
+    if footnotes:
+        say()
+        say_table([(str(number), one_line(note)) for note, number in footnotes.items()])
+
+    for heading, skipped in (("Not delivered", True), ("Warnings", False)):
+        if notes := [note for note in plugin.notes if note.skipped == skipped]:
+            say("".join(f"\n  {_note(note)}" for note in notes), label=f"\n{heading}")
+    if plugin.privileges:
+        say(label=f"\n{'Approved' if plugin.approved else 'Needs your approval'}")
+        show_privileges(plugin.privileges)
+    runs = "" if plugin.privileges else " It runs no commands."
+    say(f"\nIt adds about {count(plugin.tokens, 'token')} to every prompt.{runs}")
+
+
+def _title(plugin: "PluginReport") -> str:
+    return one_line(f"{plugin.name}@{plugin.market} {plugin.version or ''}")
+
+
+def _note(note: "Note") -> str:
+    return one_line(f"{note.kind} {note.name}: {note.reason} ({note.file}:{note.line})")
+
+
+def _contents(capabilities: Iterable["Capability"]) -> str:
+    kinds = Counter(capability.kind for capability in capabilities)
+    parts = [count(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds[kind]]
+    return ", ".join(parts + ["instructions"] * ("instructions" in kinds)) or "empty"
+
+
+def _show_deliveries(
+    plugins: Sequence["PluginReport"], harnesses: Sequence[str], *, remarks: bool = True
+) -> None:
+    """What each harness received, then everything that one did not, then how the rest was adapted."""
+    from inspan.harnesses.target import NOT_RUN, NOT_RUN_NOTE
+
+    rows, lost = [], []
+    adapted: dict[str, tuple[dict[str, None], set[str]]] = {}
+    for harness in harnesses:
+        received = []
+        for plugin in plugins:
+            for capability in plugin.capabilities:
+                delivery = capability.delivery[harness]
+                notes = [one_line(note) for note in delivery.notes if note != NOT_RUN_NOTE]
+                thing = f"{capability.kind} {capability.name} of {plugin.name}"
+                if delivery.route == "unsupported":
+                    lost.append(f"{harness}: {thing} is unsupported: {'; '.join(notes)}")
+                    continue
+                received.append(capability)
+                for note in notes:
+                    where, things = adapted.setdefault(note, ({}, set()))
+                    where[harness] = None
+                    things.add(thing)
+        caveat = f" ({NOT_RUN_NOTE})" if harness in NOT_RUN else ""
+        rows.append((harness, (_contents(received) if received else "nothing") + caveat))
+    say()
+    say_table(rows)
+
+    lines = [
+        f"{', '.join(where)}: {things.pop() if len(things) == 1 else count(len(things), 'component')}: {note}"
+        for note, (where, things) in (adapted.items() if remarks else ())
+    ]
+    if len(lines) > _MOST_REMARKS:
+        lines[_MOST_REMARKS:] = [
+            f"{count(len(lines) - _MOST_REMARKS, 'more note')}: see `inspan plugin inspect PLUGIN`"
+        ]
+    if lost or lines:
+        say("\n" + "\n".join(lost + lines))
+
+
+def _show_paths(report: "Report", write: str, delete: str, *, most: int | None) -> None:
+    lines = [f"{write} {path}" for path in report.written] + [f"{delete} {path}" for path in report.deleted]
+    if most is not None and len(lines) > most:
+        lines[most:] = [f"and {len(lines) - most:,} more"]
+    if lines:
+        say("\n".join(lines))

@@ -1,0 +1,237 @@
+"""Carry out changes so that stopping at any point loses nothing.
+
+Everything is first written to a staging folder, where a full disk does no harm. Then it is moved into place,
+one rename at a time, and the last rename is that of the receipts.
+"""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from inspan.errors import InspanError
+from inspan.install.changes import Changes, Rewrite, Update
+from inspan.install.disk import read_if_present
+from inspan.install.owned import CROSSING, folders_above, link_target, signature, within
+from inspan.install.places import Places
+from inspan.install.receipts import RECEIPTS, STAGING, Receipts, load_receipts, staged_path, was_interrupted
+from inspan.install.scope import Scope
+from inspan.packages.tree import File
+
+_IGNORE_ITSELF = b"*\n!config.json\n"
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+
+Contents = Callable[[str, str], Mapping[str, File]]
+"""The files that a plugin's plan has at a path."""
+
+
+def recover(scope: Scope, places: Places) -> None:
+    """Settle the receipts of a command that was cut short, and clear away what it had staged."""
+    if not was_interrupted(scope.state):
+        return
+    staging = scope.state / STAGING
+    if staging.is_symlink():
+        staging.unlink()
+        return
+    if (staging / RECEIPTS).exists():
+        receipts = load_receipts(scope.state, places)
+        _remove_crossings(scope, places, receipts)
+        _remove(str(staging / "settled"))
+        _create(str(staging / "settled"), msgspec.json.encode(receipts), durable=True)
+        os.replace(staging / "settled", scope.state / RECEIPTS)
+        os.unlink(staging / RECEIPTS)
+    _remove(str(staging))
+
+
+def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) -> Path | None:
+    """Returns the folder of backups, if any were made."""
+    staging = scope.state / STAGING
+    try:
+        backups = _stage(scope, places, changes, contents)
+    except BaseException:
+        with suppress(OSError):
+            (staging / RECEIPTS).unlink(missing_ok=True)
+            _remove(str(staging))
+            tidy(scope)
+        raise
+
+    # What runs is in place before anything names it, and the project file moves last: until then,
+    # the next command undoes this one.
+    last = {scope.name_of(scope.project_file), scope.name_of(scope.lock_file)}
+    for update in changes.updates:
+        if update.plugin is not None:
+            _land_update(staged_path(scope.state, update.name), update)
+    for rewrite in changes.rewrites:
+        if rewrite.name not in last:
+            _land_rewrite(staged_path(scope.state, rewrite.name), rewrite)
+    for update in changes.updates:
+        if update.plugin is None:
+            _land_update("", update)
+    for rewrite in changes.rewrites:
+        if rewrite.name in last:
+            _land_rewrite(staged_path(scope.state, rewrite.name), rewrite)
+
+    for name in reversed(changes.receipts.folders):
+        with suppress(InspanError):
+            _remove_if_empty(places.of(name))
+    os.replace(staging / RECEIPTS, scope.state / RECEIPTS)
+    if not (changes.receipts.owned or changes.receipts.shared):
+        os.unlink(scope.state / RECEIPTS)
+    _remove(str(staging))
+    tidy(scope)
+    return backups
+
+
+def tidy(scope: Scope) -> None:
+    """Remove the state folder once nothing of ours is in it."""
+    with suppress(OSError):
+        if {*os.listdir(scope.state)} <= {".gitignore", "config.json"}:
+            if read_if_present(scope.state / ".gitignore") == _IGNORE_ITSELF:
+                os.unlink(scope.state / ".gitignore")
+            os.rmdir(scope.state)
+
+
+def _stage(scope: Scope, places: Places, changes: Changes, contents: Contents) -> Path | None:
+    staging = scope.state / STAGING
+    os.makedirs(staging)
+    if not os.path.lexists(scope.state / ".gitignore"):
+        _create(str(staging / "ignore"), _IGNORE_ITSELF)
+        os.replace(staging / "ignore", scope.state / ".gitignore")
+
+    for update in changes.updates:
+        if update.plugin is not None:
+            _stage_update(staged_path(scope.state, update.name), update, update.plugin, contents)
+    for rewrite in changes.rewrites:
+        mode = None if rewrite.before is None else stat.S_IMODE(os.stat(rewrite.place).st_mode)
+        _create(staged_path(scope.state, rewrite.name), rewrite.after or b"", exact_mode=mode, durable=True)
+    backups = _back_up(scope, places, changes.backups) if changes.backups else None
+
+    _create(str(staging / "next"), msgspec.json.encode(changes.receipts), durable=True)
+    os.replace(staging / "next", staging / RECEIPTS)
+    return backups
+
+
+def _stage_update(staged: str, update: Update, plugin: str, contents: Contents) -> None:
+    comparison = update.comparison
+    for folder in sorted({folder for name in comparison.write for folder in folders_above(name)}):
+        os.mkdir(within(staged, folder))
+    for name in comparison.write:
+        path, stamp = within(staged, name), comparison.stamps[name]
+        if (target := link_target(stamp.fingerprint)) is not None:
+            os.symlink(target, path, target_is_directory=True)
+            stamp.signature = signature(os.lstat(path))
+        else:
+            file = contents(plugin, update.name)[name]
+            stamp.signature = signature(_create(path, file.data, mode=0o777 if file.executable else 0o666))
+
+
+def _create(
+    path: str, data: bytes, *, mode: int = 0o666, exact_mode: int | None = None, durable: bool = False
+) -> os.stat_result:
+    descriptor = os.open(path, _CREATE, mode if exact_mode is None else exact_mode)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+        if exact_mode is not None:
+            os.chmod(path, exact_mode)
+        if durable:
+            os.fsync(descriptor)
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _back_up(scope: Scope, places: Places, files: Mapping[str, str]) -> Path:
+    from shutil import copy2
+
+    staged = scope.state / STAGING / "backup"
+    for name, place in files.items():
+        copy = staged.joinpath(*(part for part in Path(name).parts if part != Path(name).anchor))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy2(place, copy, follow_symlinks=False)
+    moment = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    folder = places.of(scope.name_of(scope.state / "backups" / moment))
+    _move(str(staged), folder)
+    return Path(folder)
+
+
+def _land_update(staged: str, update: Update) -> None:
+    comparison = update.comparison
+    if comparison.absent:
+        if comparison.write:
+            _move(staged, update.place)
+        return
+    for name in comparison.delete:
+        os.unlink(within(update.place, name))
+    for name in comparison.prune:
+        _remove_if_empty(within(update.place, name))
+    for name in comparison.write:
+        _move(within(staged, name), within(update.place, name))
+
+
+def _land_rewrite(staged: str, rewrite: Rewrite) -> None:
+    if read_if_present(rewrite.place) != rewrite.before:
+        raise InspanError(f"{rewrite.name} changed while inspan was working", hint="run the command again")
+    if rewrite.after is None:
+        os.unlink(rewrite.place)
+        os.unlink(staged)
+    else:
+        _move(staged, rewrite.place)
+
+
+def _move(staged: str, place: str) -> None:
+    try:
+        try:
+            os.replace(staged, place)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(place))
+            os.replace(staged, place)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        from shutil import copy2, copytree
+
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        crossing = _crossing(place)
+        if os.path.isdir(staged) and not os.path.islink(staged):
+            copytree(staged, crossing, symlinks=True)
+        else:
+            copy2(staged, crossing, follow_symlinks=False)
+        os.replace(crossing, place)
+        _remove(staged)
+
+
+def _crossing(place: str) -> str:
+    """Where something from another file system is copied, to be renamed from there."""
+    return os.path.join(os.path.dirname(place), CROSSING)
+
+
+def _remove_crossings(scope: Scope, places: Places, receipts: Receipts) -> None:
+    # A thing's own files need no look: `compare` takes a crossing among them for litter.
+    for name in [*receipts.owned, *receipts.shared, scope.name_of(scope.project_file)]:
+        with suppress(InspanError):
+            _remove(_crossing(places.of(name) if name in receipts.owned else places.of_shared(name)))
+
+
+def _remove_if_empty(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
+            raise
+
+
+def _remove(path: str) -> None:
+    try:
+        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+    except FileNotFoundError:
+        return
+    if is_folder:
+        for name in os.listdir(path):
+            _remove(f"{path}/{name}")
+    (os.rmdir if is_folder else os.unlink)(path)

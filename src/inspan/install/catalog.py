@@ -1,0 +1,143 @@
+"""Finding plugins in the marketplaces that a scope can see, and looking into one."""
+
+from collections.abc import Sequence
+from fnmatch import filter as matching
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inspan.errors import InspanError, nearest
+from inspan.harnesses.target import HARNESSES
+from inspan.install import trust
+from inspan.install.checkout import Checkout
+from inspan.install.markets import BUNDLED_NAME, Market, unknown_market
+from inspan.install.project import Wanted, check_harnesses
+from inspan.install.report import PluginReport, describe
+from inspan.packages.model import Marketplace
+
+
+class Listing(Struct, frozen=True):
+    name: str
+    source: str
+    commit: str | None = None
+    plugins: int = 0
+    problem: str | None = None
+
+
+class Match(Struct, frozen=True):
+    name: str
+    market: str
+    description: str
+    keywords: tuple[str, ...]
+    installed: bool
+
+
+def open_markets(
+    checkout: Checkout, names: Sequence[str] = (), *, refresh: bool = False
+) -> dict[str, Market | InspanError]:
+    """The named marketplaces, or all. One that cannot be opened does not hide the rest."""
+    sources = checkout.marketplaces()
+    opened: dict[str, Market | InspanError] = {}
+    for name in names or sorted(sources):
+        if name not in sources:
+            raise unknown_market(name, sources)
+        try:
+            [opened[name]] = checkout.opener.open([(sources[name], None)], refresh=refresh)
+        except InspanError as error:
+            opened[name] = error
+    return opened
+
+
+def listings(checkout: Checkout, names: Sequence[str] = (), *, refresh: bool = False) -> list[Listing]:
+    sources = checkout.marketplaces()
+    return [
+        Listing(name, sources[name], problem=market.message)
+        if isinstance(market, InspanError)
+        else Listing(name, sources[name], market.commit, len(market.catalog.entries))
+        for name, market in open_markets(checkout, names, refresh=refresh).items()
+    ]
+
+
+def search(checkout: Checkout, words: Sequence[str]) -> tuple[list[Match], list[str]]:
+    """The entries that have every word, best first, and the marketplaces that could not be searched."""
+    terms, ranked, problems = " ".join(words).casefold().split(), [], []
+    for market, opened in open_markets(checkout).items():
+        if isinstance(opened, InspanError):
+            problems.append(f"{market} was not searched: {opened.message}")
+            continue
+        for entry in opened.catalog.entries.values():
+            name, keywords = entry.name.casefold(), " ".join(entry.keywords).casefold()
+            text = f"{name} {keywords} {entry.description.casefold()}"
+            if all(term in text for term in terms):
+                score = sum(4 * (term == name) + 2 * (term in name) + (term in keywords) for term in terms)
+                wanted = checkout.project.plugins.get(entry.name)
+                installed = wanted is not None and wanted.market == market
+                ranked.append(
+                    (-score, Match(entry.name, market, entry.description, entry.keywords, installed))
+                )
+    ranked.sort(key=lambda pair: (pair[0], pair[1].name, pair[1].market))
+    return [match for _, match in ranked], problems
+
+
+def find_plugins(checkout: Checkout, specs: Sequence[str]) -> list[tuple[str, str]]:
+    """The plugin and marketplace that each `PLUGIN[@MARKET]` means. PLUGIN may be a pattern such as `*`."""
+    catalogs: dict[str, Marketplace] = {}
+    found: list[tuple[str, str]] = []
+    for spec in specs:
+        name, _, market = spec.partition("@")
+        installed = checkout.project.plugins.get(name)
+        if installed and market in ("", installed.market):
+            found.append((name, installed.market))
+            continue
+        from inspan.packages.marketplace import find_entry
+
+        market = market or _market_with(checkout, name)
+        if market not in catalogs:
+            if isinstance(opened := open_markets(checkout, [market])[market], InspanError):
+                raise opened
+            catalogs[market] = opened.catalog
+        names = matching(catalogs[market].entries, name) if "*" in name else []
+        found += [(find_entry(catalogs[market], each).name, market) for each in names or [name]]
+    return list(dict.fromkeys(found))
+
+
+def _market_with(checkout: Checkout, name: str) -> str:
+    if "/" in name or name.startswith("."):
+        raise InspanError(
+            f"{name} is a path, and a plugin is always added through a marketplace",
+            hint=f"run `inspan market add {name}`, then `inspan add PLUGIN@MARKET`",
+        )
+    catalogs = {key: each.catalog for key, each in open_markets(checkout).items() if isinstance(each, Market)}
+    markets = [key for key, each in catalogs.items() if name in each.entries or name in each.renames]
+    if len(markets) > 1:
+        choices = " or ".join(f"{name}@{market}" for market in markets)
+        raise InspanError(f"several marketplaces have a plugin {name!r}", hint=f"say {choices}")
+    if not markets:
+        known = {plugin for catalog in catalogs.values() for plugin in catalog.entries}
+        raise InspanError(f"no marketplace has a plugin {name!r}", hint=nearest(name, known))
+    return markets[0]
+
+
+def inspect(checkout: Checkout, spec: str, harnesses: Sequence[str] | None) -> PluginReport:
+    """A plugin as it is installed, or as it would be. With no harnesses chosen or saved, for all of them."""
+    check_harnesses(harnesses or ())
+    (name, market), *others = find_plugins(checkout, [spec])
+    if others:
+        raise InspanError(f"{spec} names {len(others) + 1} plugins", hint="inspect one at a time")
+    project = checkout.project
+    installed = name in project.plugins and project.plugins[name].market == market
+    marketplaces = {**checkout.marketplaces(), **project.marketplaces}
+    wanted = project.plugins[name] if installed else Wanted(market)
+    marketplaces.pop(BUNDLED_NAME)
+
+    # The others bear only on its names, so one that has not been fetched is not worth fetching.
+    at_hand = {other for other, pin in checkout.pins.items() if checkout.store.has(pin.digest)}
+    plugins = {other: each for other, each in project.plugins.items() if other in at_hand} | {name: wanted}
+    project = replace(project, plugins=plugins, marketplaces=marketplaces)
+    pins = checkout.resolve(project)
+    plan = checkout.plan(project, pins, harnesses or project.harnesses or HARNESSES).plans[name]
+
+    approved = trust.is_approved(checkout.scope.home, pins[name].digest, plan.privileges)
+    report = describe(name, market, pins[name], plan, approved, [])
+    report.state = "installed" if installed else "available"
+    return report

@@ -1,0 +1,298 @@
+"""What must change on disk for it to hold the plans. This reads, and writes nothing."""
+
+import os
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.harnesses.artifacts import Entry, Item, Key
+from inspan.install.disk import read_if_present
+from inspan.install.owned import Comparison, Owned, Stamp, compare, untouched, within
+from inspan.install.places import Places
+from inspan.install.planning import DISPATCH, Planned
+from inspan.install.receipts import Receipts
+from inspan.install.repository import EXCLUDE
+from inspan.install.scope import Scope
+
+T = TypeVar("T")
+
+
+class Conflict(Struct, frozen=True):
+    """Something of the user's that we left alone."""
+
+    path: str
+    reason: Literal["foreign", "edited", "kept"]
+    """It was there first; it is an edit to what we delivered; or it outlives what we removed."""
+    entry: str = ""
+    """Which part of a shared file."""
+    plugin: str = ""
+    component: str = ""
+
+    @property
+    def what(self) -> str:
+        thing = f"{self.entry} in {self.path}" if self.entry else self.path
+        if self.reason == "foreign":
+            part = f"{self.component or 'a part'} of {self.plugin or 'the hooks'}"
+            return f"{thing} is yours, so {part} is not delivered there"
+        if self.reason == "edited":
+            return f"{thing} has your edits, and is kept"
+        return f"{thing} was edited or added by you, and is kept"
+
+    @property
+    def mend(self) -> str:
+        if self.reason == "kept":
+            return "no plugin needs it now; delete it when you are done with it"
+        force = "`inspan install --force` replaces it and keeps a backup"
+        if self.reason == "foreign" and self.component and self.plugin:
+            exclude = f"inspan add {self.plugin} --exclude {self.component}"
+            return f"move it and run `inspan install`, or run `{exclude}`; {force}"
+        return force
+
+
+class Update(Struct):
+    """The changes to one folder, file or link that is wholly ours."""
+
+    name: str
+    place: str
+    plugin: str | None
+    """None when no plan wants it any more."""
+    comparison: Comparison
+
+
+class Rewrite(Struct):
+    """A shared file's new bytes. None is no file."""
+
+    name: str
+    place: str
+    before: bytes | None
+    after: bytes | None
+
+
+class Changes(Struct):
+    receipts: Receipts
+    """As they will be."""
+    updates: list[Update] = []
+    rewrites: list[Rewrite] = []
+    backups: dict[str, str] = {}
+    """The places of what `--force` overwrites, by name."""
+    conflicts: list[Conflict] = []
+    warnings: list[str] = []
+
+    def paths(self) -> Iterator[tuple[Literal["write", "delete"], str]]:
+        for update in self.updates:
+            if update.comparison.write or update.comparison.delete:
+                yield "delete" if update.plugin is None else "write", update.name
+        for rewrite in self.rewrites:
+            yield "delete" if rewrite.after is None else "write", rewrite.name
+
+
+class Differ:
+    def __init__(
+        self,
+        scope: Scope,
+        places: Places,
+        receipts: Receipts,
+        *,
+        new_plugins: Collection[str],
+        seen_before: bool,
+        force: bool,
+        thorough: bool,
+    ) -> None:
+        """What the user already has of `new_plugins` stays theirs. For other plugins it is adopted: it came
+        with a clone. A project that this user has not `seen_before` may have come with forged receipts."""
+        self._scope, self._places, self._old = scope, places, receipts
+        self._new_plugins, self._seen_before = new_plugins, seen_before
+        self._force, self._thorough = force, thorough or not seen_before
+        self._state = scope.name_of(scope.state) + "/"
+        self._changes = Changes(Receipts(project_keys=receipts.project_keys))
+
+    def diff(self, plans: Mapping[str, Planned]) -> Changes:
+        had = self._by_place(self._old.owned, self._places.of)
+        claimed: set[str] = set()
+        wanted: dict[str, list[tuple[str, Entry]]] = {}
+        for plugin, plan in plans.items():
+            skipped = self._diff_plugin(plugin, plan, had, claimed)
+            for entry in plan.entries:
+                if entry.component not in skipped:
+                    wanted.setdefault(entry.path, []).append((plugin, entry))
+        self._diff_unwanted({place: receipt for place, receipt in had.items() if place not in claimed})
+        self._diff_shared(wanted)
+        self._note_folders()
+        return self._changes
+
+    def _by_place(self, receipts: Mapping[str, T], locate: Callable[[str], str]) -> dict[str, tuple[str, T]]:
+        found = {}
+        for name, receipt in receipts.items():
+            try:
+                place = locate(name)
+            except InspanError as error:
+                self._changes.warnings.append(f"ignored a receipt: {error.message}")
+                continue
+            if self._seen_before or self._places.is_inside(place):
+                found[place] = (name, receipt)
+        return found
+
+    def _diff_plugin(
+        self, plugin: str, plan: Planned, had: Mapping[str, tuple[str, dict[str, Stamp]]], claimed: set[str]
+    ) -> set[str]:
+        """Returns the components that are skipped because the user has something in their place."""
+        changes, pending, skipped = self._changes, [], set()
+        for owned in plan.owned:
+            if (place := self._places.of(owned.path)) in claimed:
+                continue
+            claimed.add(place)
+            stamps = had[place][1] if place in had else {}
+            if not self._thorough and untouched(place, owned.files, stamps):
+                changes.receipts.owned[owned.path] = stamps
+                continue
+            comparison = self._compare(plugin, plan, owned, place, stamps)
+            if comparison.theirs and not stamps and not self._force:
+                changes.conflicts.append(Conflict(owned.path, "foreign", "", plugin, owned.component))
+                skipped.add(owned.component)
+            else:
+                pending.append((owned, Update(owned.path, place, plugin, comparison), stamps))
+
+        skipped.discard("")
+        for owned, update, stamps in pending:
+            if owned.component not in skipped or stamps:
+                changes.receipts.owned[owned.path] = update.comparison.stamps
+                self._accept(update, owned.component, dropped=stamps.keys() - owned.files.keys())
+        return skipped
+
+    def _compare(
+        self, plugin: str, plan: Planned, owned: Owned, place: str, stamps: dict[str, Stamp]
+    ) -> Comparison:
+        in_state = owned.path.startswith(self._state)
+        # Hooks and servers run from the state folder, so what we did not put there must not stay there.
+        unproven = (
+            in_state and (plugin == DISPATCH or bool(plan.privileges)) and not (self._seen_before and stamps)
+        )
+        borrow = plugin in self._new_plugins and not in_state
+        comparison = compare(place, owned.files, stamps, force=self._force, borrow=borrow, purge=unproven)
+        if unproven and comparison.theirs and not self._force:
+            raise InspanError(
+                f"{within(owned.path, comparison.theirs[0])} was not approved, and could be run",
+                hint="run this again with --force, which moves it to a backup",
+            )
+        return comparison
+
+    def _diff_unwanted(self, had: Mapping[str, tuple[str, dict[str, Stamp]]]) -> None:
+        for place, (name, stamps) in had.items():
+            comparison = compare(place, {}, stamps, force=self._force, borrow=False)
+            self._accept(Update(name, place, None, comparison), "", dropped=stamps)
+            added = [file for file in comparison.extra if file not in stamps]
+            self._changes.conflicts += [Conflict(within(name, file), "kept") for file in added]
+
+    def _accept(self, update: Update, component: str, dropped: Collection[str]) -> None:
+        changes, comparison = self._changes, update.comparison
+        for file in comparison.theirs:
+            if self._force:
+                changes.backups[within(update.name, file)] = within(update.place, file)
+            else:
+                conflict = Conflict(
+                    within(update.name, file),
+                    "kept" if file in dropped else "edited",
+                    "",
+                    update.plugin or "",
+                    component,
+                )
+                changes.conflicts.append(conflict)
+        if comparison.write or comparison.delete or comparison.prune:
+            changes.updates.append(update)
+
+    def _diff_shared(self, wanted: Mapping[str, list[tuple[str, Entry]]]) -> None:
+        receipts = {name: receipt for name, receipt in self._old.shared.items() if name != EXCLUDE}
+        had = self._by_place(receipts, self._places.of_shared)
+        # Two names may be one file, as when CLAUDE.md is a link to AGENTS.md.
+        files: dict[str, tuple[str, list[tuple[str, Entry]]]] = {
+            place: (name, []) for place, (name, _) in had.items()
+        }
+        for name, entries in wanted.items():
+            files.setdefault(self._places.of_shared(name), (name, []))[1].extend(entries)
+
+        private = [name for name in self._changes.receipts.owned if not name.startswith(self._state)]
+        for place, (name, entries) in files.items():
+            self._diff_file(name, place, entries)
+            if any(isinstance(entry, Key | Item) and entry.local for _, entry in entries):
+                private += self._keep_private(name, place)
+        if repository := self._places.repository:
+            regions: list[tuple[str, Entry]] = [
+                (DISPATCH, region) for region in repository.excluding(private)
+            ]
+            self._diff_file(EXCLUDE, self._places.of_shared(EXCLUDE), regions)
+
+    def _keep_private(self, name: str, place: str) -> list[str]:
+        """The file's name, if it belongs in Git's exclude file."""
+        changes, repository = self._changes, self._places.repository
+        if (
+            repository
+            and changes.rewrites
+            and changes.rewrites[-1].name == name
+            and repository.tracks(Path(place))
+        ):
+            changes.warnings.append(
+                f"{name} is tracked by Git, and now has entries that need .inspan/: once you commit it, "
+                "guarded tools are blocked in every clone until `inspan install` has run there"
+            )
+        receipt = changes.receipts.shared.get(name)
+        return [name] if receipt and receipt.made_file else []
+
+    def _diff_file(self, name: str, place: str, entries: list[tuple[str, Entry]]) -> None:
+        changes, receipt = self._changes, self._old.shared.get(name)
+        if not entries and receipt is None:
+            return
+        from inspan.install.edits.reconcile import entry_id, reconcile
+
+        owners = {entry_id(entry): (plugin, entry.component) for plugin, entry in entries}
+        borrow = {*self._old.borrowed.get(name, ())}
+        borrow |= {id for id, (plugin, _) in owners.items() if plugin in self._new_plugins}
+        before = read_if_present(place)
+        # Our part of the exclude file outlives `git clean`, which takes its receipt away.
+        reclaim = name == EXCLUDE and receipt is None
+        want = [entry for _, entry in entries]
+        outcome = reconcile(name, before, receipt, want, force=reclaim, borrow=borrow)
+
+        # Where the user has a setting of their own, theirs wins, even over --force.
+        settings = {id for id, (_, component) in owners.items() if component.startswith("setting:")}
+        conflicts = [conflict for conflict in outcome.conflicts if conflict.id not in settings]
+        if conflicts and self._force:
+            theirs = settings.intersection(conflict.id for conflict in outcome.conflicts)
+            want = [entry for entry in want if entry_id(entry) not in theirs]
+            outcome = reconcile(name, before, receipt, want, force=True, borrow=borrow)
+            changes.backups[name] = place
+        else:
+            changes.conflicts += [
+                Conflict(
+                    name,
+                    each.reason if each.id in owners else "kept",
+                    each.label,
+                    *owners.get(each.id, ("", "")),
+                )
+                for each in conflicts
+            ]
+
+        if outcome.receipt is not None:
+            changes.receipts.shared[name] = outcome.receipt
+        if outcome.borrowed:
+            changes.receipts.borrowed[name] = outcome.borrowed
+        if outcome.data != before:
+            changes.rewrites.append(Rewrite(name, place, before, outcome.data))
+
+    def _note_folders(self) -> None:
+        """Keep the folders that we made and that are still there, and add those that we are about to make."""
+        changes = self._changes
+        made = {name for name in self._old.folders if os.path.isdir(self._scope.root / name)}
+        written = {
+            posixpath.dirname(name)
+            for action, name in changes.paths()
+            if action == "write" and name != EXCLUDE
+        }
+        for folder in written:
+            while folder.strip("/") and not os.path.lexists(self._scope.root / folder):
+                made.add(folder)
+                folder = posixpath.dirname(folder)
+        changes.receipts.folders = sorted(made)

@@ -1,0 +1,66 @@
+"""Small file operations that the rest of `install` shares."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from inspan.errors import InspanError
+
+T = TypeVar("T")
+
+
+def read_if_present(path: str | Path) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def check_version(name: str | Path, found: object, supported: int) -> None:
+    if isinstance(found, int) and found > supported:
+        raise InspanError(
+            f"{name} has format version {found}, and this inspan reads version {supported}",
+            hint="upgrade inspan",
+        )
+
+
+class _Versioned(msgspec.Struct):
+    version: int = 1
+
+
+def load_json(path: Path, kind: type[T], *, version: int, mend: str) -> T | None:
+    """One of our versioned JSON files, or None when it is absent."""
+    if (data := read_if_present(path)) is None:
+        return None
+    try:
+        check_version(path, msgspec.json.decode(data, type=_Versioned).version, version)
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InspanError(f"{path} is damaged: {error}", hint=mend) from None
+
+
+def load_toml(name: str, data: bytes, *, version: int, mend: str) -> dict[str, object]:
+    import tomllib
+
+    try:
+        value = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InspanError(f"{name} is not UTF-8 text", hint="save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InspanError(f"{name} is not valid TOML: {error}", hint=mend) from None
+    check_version(name, value.get("version"), version)
+    return value

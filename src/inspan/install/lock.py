@@ -1,0 +1,56 @@
+"""inspan.lock: exactly which bytes each plugin is."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from inspan.errors import InspanError
+from inspan.install.disk import load_toml
+from inspan.install.scope import LOCK_FILE
+
+VERSION = 1
+
+_Commit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+
+
+class Pin(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    source: str
+    """The marketplace as the project file gives it, or `bundled`."""
+    commit: _Commit | None = None
+    """The marketplace's, when it is a Git repository."""
+    inspan: str | None = None
+    """The version that a bundled plugin came with."""
+    remote: str | None = None
+    """The repository that the marketplace's entry points to, when it does."""
+    remote_commit: _Commit | None = None
+    digest: Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
+
+
+class _Lock(Struct, forbid_unknown_fields=True):
+    version: int
+    plugins: dict[str, Pin] = {}
+
+
+def parse_lock(data: bytes | None) -> dict[str, Pin]:
+    if data is None:
+        return {}
+    mend = "restore it from Git, or delete it and run `inspan install` to pin everything anew"
+    try:
+        return msgspec.convert(load_toml(LOCK_FILE, data, version=VERSION, mend=mend), _Lock).plugins
+    except msgspec.ValidationError as error:
+        raise InspanError(f"{LOCK_FILE} is damaged: {error}", hint=mend) from None
+
+
+def render_lock(pins: Mapping[str, Pin]) -> bytes | None:
+    """None when nothing is pinned: then there is no file."""
+    if not pins:
+        return None
+    from inspan.install.edits.toml import toml_value
+
+    lines = ["# Written by inspan. Commit it; change it with `inspan update`.", f"version = {VERSION}"]
+    for name in sorted(pins):
+        lines += ["", f"[plugins.{toml_value(name)}]"]
+        lines += [f"{key} = {toml_value(value)}" for key, value in msgspec.to_builtins(pins[name]).items()]
+    return "\n".join([*lines, ""]).encode()

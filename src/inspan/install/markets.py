@@ -1,0 +1,167 @@
+"""The marketplaces that a user has registered, and opening one wherever it lives."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from inspan.errors import InspanError, nearest
+from inspan.install.disk import load_json, read_if_present, write_atomically
+from inspan.install.scope import turn
+from inspan.packages.model import Marketplace
+from inspan.packages.names import NAME_RULE, is_safe_name
+
+if TYPE_CHECKING:
+    from inspan.install.git import Checkout, Remote
+
+VERSION = 1
+BUNDLED_NAME = "inspan"
+BUNDLED = "bundled"
+"""The source of the marketplace that ships in this package."""
+
+Progress = Callable[[str, int, int], None]
+
+
+def no_progress(what: str, done: int, total: int) -> None:
+    """The Progress of a caller that shows none."""
+
+
+class Market(Struct, frozen=True):
+    folder: Path
+    commit: str | None
+    catalog: Marketplace
+
+
+class _Registry(Struct):
+    version: int
+    marketplaces: dict[str, str]
+
+
+def registered(home: Path) -> dict[str, str]:
+    """Sources by name. Local ones are absolute."""
+    mend = "delete it, and add your marketplaces again"
+    registry = load_json(home / "marketplaces.json", _Registry, version=VERSION, mend=mend)
+    return {**(registry.marketplaces if registry else {}), BUNDLED_NAME: BUNDLED}
+
+
+def _save(home: Path, sources: Mapping[str, str]) -> None:
+    own = {name: source for name, source in sorted(sources.items()) if name != BUNDLED_NAME}
+    data = msgspec.json.format(msgspec.json.encode(_Registry(VERSION, own)))
+    write_atomically(home / "marketplaces.json", data + b"\n")
+
+
+def unknown_market(name: str, known: Mapping[str, str]) -> InspanError:
+    return InspanError(
+        f"unknown marketplace {name!r}",
+        hint=f"{nearest(name, known)} (`inspan market add SOURCE` registers another)",
+    )
+
+
+class Opener:
+    """Opens marketplaces and other repositories by source, fetching each at most once."""
+
+    def __init__(self, home: Path, base: Path, progress: Progress = no_progress, *, offline: bool = False):
+        self._cache = home / "cache"
+        self._base = base
+        self._progress = progress
+        self._offline = offline
+        self._opened: dict[Path, Marketplace] = {}
+        self._refreshed: set[str] = set()
+
+    def locate(self, source: str) -> "Path | Remote":
+        if source == BUNDLED:
+            return Path(__file__).parent.parent / "bundled"
+        if os.path.isdir(folder := self._base / os.path.expanduser(source)):
+            return folder.resolve()
+        from inspan.install.git import parse_remote
+
+        if remote := parse_remote(source):
+            return remote
+        raise InspanError(
+            f"there is no marketplace folder at {source}",
+            hint="a source is a folder, owner/repo or a Git URL; one in inspan.toml is relative to that file",
+        )
+
+    def open(self, wanted: Sequence[tuple[str, str | None]], *, refresh: bool = False) -> list[Market]:
+        """Each source at its commit. Without one: at the last fetched or, with `refresh`, the newest."""
+        from inspan.packages.marketplace import read_marketplace
+
+        places = {(source, commit): self.locate(source) for source, commit in dict.fromkeys(wanted)}
+        remotes = {key: (place, key[1]) for key, place in places.items() if not isinstance(place, Path)}
+        checkouts = dict(zip(remotes, self.fetch(list(remotes.values()), refresh=refresh), strict=True))
+        markets = {}
+        for key, place in places.items():
+            if isinstance(place, Path):
+                folder, commit, name = place, None, place.name
+            else:
+                folder, commit = checkouts[key].path, checkouts[key].commit
+                name = Path(place.public_url.replace(":", "/")).name.removesuffix(".git")
+            if folder not in self._opened:
+                self._opened[folder] = read_marketplace(folder, name)
+            markets[key] = Market(folder, commit, self._opened[folder])
+        return [markets[key] for key in wanted]
+
+    def fetch(self, wanted: Sequence[tuple["Remote", str | None]], *, refresh: bool) -> list["Checkout"]:
+        if not wanted:
+            return []
+        from inspan.install.git import checkout_all
+
+        requests = [(remote, commit or self._last_fetched(remote, refresh)) for remote, commit in wanted]
+        for remote, commit in requests:
+            if self._offline and not (commit and (self._cache / "git" / commit).is_dir()):
+                raise InspanError(f"{remote} has not been fetched", hint="run `inspan install`")
+        checkouts = checkout_all(requests, self._cache / "git", self._progress)
+        for (remote, commit), checkout in zip(requests, checkouts, strict=True):
+            if commit is None:
+                write_atomically(self._head(remote), checkout.commit.encode())
+                self._refreshed.add(str(remote))
+        return checkouts
+
+    def _head(self, remote: "Remote") -> Path:
+        return self._cache / "heads" / sha256(str(remote).encode()).hexdigest()[:24]
+
+    def _last_fetched(self, remote: "Remote", refresh: bool) -> str | None:
+        if refresh and str(remote) not in self._refreshed:
+            return None
+        return (read_if_present(self._head(remote)) or b"").decode() or None
+
+
+def last_fetched_commits(home: Path) -> set[str]:
+    return {head.read_text() for head in (home / "cache" / "heads").glob("[!.]*")}
+
+
+def register(
+    home: Path, source: str, name: str | None, opener: Opener, *, dry_run: bool
+) -> tuple[str, str, Market]:
+    """Add a marketplace, under its own name unless given another. Returns name, stored source and market."""
+    stored = str(opener.locate(source))
+    [market] = opener.open([(source, None)], refresh=True)
+    name = name or market.catalog.name
+    if not is_safe_name(name):
+        raise InspanError(f"a marketplace cannot be called {name!r}", hint=f"choose a --name; {NAME_RULE}")
+    with turn(home, "marketplaces"):
+        sources = registered(home)
+        if sources.setdefault(name, stored) != stored:
+            way_out = "" if name == BUNDLED_NAME else f", or first run `inspan market remove {name}`"
+            raise InspanError(
+                f"the name {name} is taken by the marketplace at {sources[name]}",
+                hint=f"choose another with --name{way_out}",
+            )
+        if not dry_run:
+            _save(home, sources)
+    return name, stored, market
+
+
+def unregister(home: Path, name: str, *, dry_run: bool) -> None:
+    if name == BUNDLED_NAME:
+        raise InspanError(f"the marketplace {name} ships with inspan, and is always there")
+    with turn(home, "marketplaces"):
+        sources = registered(home)
+        if sources.pop(name, None) is None:
+            raise unknown_market(name, sources)
+        if not dry_run:
+            _save(home, sources)

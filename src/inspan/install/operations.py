@@ -1,0 +1,127 @@
+"""The commands that work on a scope. Each says what the project should be, and `Checkout` does the rest."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from inspan.errors import InspanError, nearest
+from inspan.install.catalog import find_plugins
+from inspan.install.checkout import Checkout, Options
+from inspan.install.markets import BUNDLED_NAME
+from inspan.install.project import Project, Wanted, check_harnesses
+from inspan.install.receipts import was_interrupted
+from inspan.install.report import Problem, Report
+from inspan.install.scope import PROJECT_FILE, Scope, turn
+
+
+@contextmanager
+def _open(scope: Scope, options: Options) -> Iterator[Checkout]:
+    scope.check_writable()
+    with nullcontext() if options.dry_run else turn(scope.home, scope.id):
+        yield Checkout(scope, options)
+
+
+def _with_harnesses(project: Project, harnesses: Sequence[str] | None) -> Project:
+    check_harnesses(harnesses or ())
+    return project if harnesses is None else replace(project, harnesses=tuple(dict.fromkeys(harnesses)))
+
+
+def add(
+    scope: Scope,
+    specs: Sequence[str],
+    options: Options,
+    *,
+    harnesses: Sequence[str] | None = None,
+    only: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+) -> Report:
+    """Add each `PLUGIN@MARKET`."""
+    with _open(scope, options) as checkout:
+        project = _with_harnesses(checkout.project, harnesses)
+        plugins, marketplaces, warnings = dict(project.plugins), dict(project.marketplaces), []
+        for name, market in find_plugins(checkout, specs):
+            wanted = plugins.get(name, Wanted(market))
+            if wanted.market != market:
+                raise InspanError(
+                    f"{name} would come from both {wanted.market} and {market}, and a name is one plugin",
+                    hint=f"choose one; `inspan remove {name}` takes out the one that is installed",
+                )
+            plugins[name] = Wanted(market, tuple(only), tuple(exclude)) if only or exclude else wanted
+            if market != BUNDLED_NAME and market not in marketplaces:
+                marketplaces[market] = source = _as_written(scope, checkout.marketplaces()[market])
+                if source.split("/")[0] == ".." or (os.path.isabs(source) and not scope.user):
+                    warnings.append(
+                        f"the marketplace {market} lies outside the project, at {source}: "
+                        "a teammate needs it at that same place"
+                    )
+        report = checkout.sync(replace(project, plugins=plugins, marketplaces=marketplaces))
+    report.warnings += warnings
+    return report
+
+
+def _as_written(scope: Scope, source: str) -> str:
+    """A source as the project file gives it: a folder is relative, and cannot pass for owner/repo."""
+    if scope.user or not os.path.isabs(source) or Path(source).drive != scope.root.drive:
+        return source
+    relative = Path(os.path.relpath(source, scope.root)).as_posix()
+    return relative if relative.split("/")[0] in (".", "..") else f"./{relative}"
+
+
+def install(scope: Scope, options: Options, *, harnesses: Sequence[str] | None = None) -> Report:
+    with _open(scope, options) as checkout:
+        # A state folder or a lock without a project file is an earlier install, which this one undoes.
+        if not (checkout.exists or checkout.pins or scope.state.exists()):
+            raise _no_project(scope)
+        return checkout.sync(_with_harnesses(checkout.project, harnesses))
+
+
+def update(scope: Scope, names: Sequence[str], options: Options) -> Report:
+    with _open(scope, options) as checkout:
+        if not checkout.exists:
+            raise _no_project(scope)
+        return checkout.sync(checkout.project, _installed(checkout, names) or checkout.project.plugins)
+
+
+def remove(scope: Scope, names: Sequence[str] | None, options: Options) -> Report:
+    """Remove the named plugins, or with None all of them."""
+    with _open(scope, options) as checkout:
+        project = checkout.project
+        # A removal that was cut short may have got as far as the project file.
+        resumed = was_interrupted(scope.state)
+        gone = set(project.plugins if names is None else _installed(checkout, names, lenient=resumed))
+        plugins = {name: wanted for name, wanted in project.plugins.items() if name not in gone}
+        return checkout.sync(replace(project, plugins=plugins))
+
+
+def status(scope: Scope) -> Report:
+    """What `install` would do, found without the network."""
+    checkout = Checkout(scope, Options(dry_run=True, offline=True, thorough=True))
+    try:
+        report = checkout.sync(checkout.project)
+    except InspanError as error:
+        report = Report(
+            root=str(scope.root), harnesses=[], problems=[Problem(error.message, error.hint)], in_step=False
+        )
+    if was_interrupted(scope.state):
+        report.problems.append(Problem("a command was cut short, or is still running"))
+    return report
+
+
+def _installed(checkout: Checkout, specs: Sequence[str], *, lenient: bool = False) -> list[str]:
+    known = checkout.project.plugins.keys() | checkout.pins.keys()
+    names = [spec.partition("@")[0] for spec in specs]
+    for name in names:
+        if name not in known and not lenient:
+            hint = nearest(name, known) or "nothing is installed here; is it in the other scope (--global)?"
+            raise InspanError(f"{name!r} is not installed", hint=hint)
+    return names
+
+
+def _no_project(scope: Scope) -> InspanError:
+    return InspanError(
+        f"there is no {PROJECT_FILE} in {scope.project_file.parent}",
+        hint="start one by adding a plugin, such as `inspan add guard@inspan`",
+    )

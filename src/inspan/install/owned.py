@@ -1,0 +1,207 @@
+"""Things that are wholly ours (a folder, a file, a link): plan, receipt and disk, compared file by file.
+
+A thing's files are named relative to it, and the name of a lone file or link is the empty string.
+"""
+
+import os
+import stat
+from collections.abc import Container, Iterator, Mapping
+from hashlib import sha256
+
+from msgspec import Struct
+
+from inspan.install.disk import read_if_present
+
+CROSSING = ".inspan-partial"
+"""The name that something from another file system is copied under, to be renamed from there."""
+_LINK = "->"
+_EXECUTABLE = "+x"
+_UNREAD = "?"
+
+
+class Owned(Struct, frozen=True, array_like=True, gc=False):
+    path: str
+    component: str
+    files: dict[str, str]
+    """Fingerprints by name."""
+
+
+class Stamp(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The receipt for one file."""
+
+    fingerprint: str
+    signature: str = ""
+    """Spares reading a file that has not been touched. It never decides a deletion or an overwrite."""
+    borrowed: bool = False
+    """The user had this very file before we wanted it, so it stays theirs."""
+
+
+class Comparison(Struct):
+    stamps: dict[str, Stamp] = {}
+    """The receipt once `write` and `delete` are done."""
+    write: list[str] = []
+    delete: list[str] = []
+    prune: list[str] = []
+    """Folders to remove if they are empty, deepest first."""
+    theirs: list[str] = []
+    """The user's bytes in the way: left alone or, when forced, backed up and replaced."""
+    extra: list[str] = []
+    """Files that are in neither plan nor receipt."""
+    absent: bool = False
+
+
+def fingerprint(data: bytes, executable: bool = False) -> str:
+    return sha256(data).hexdigest()[:32] + (_EXECUTABLE if executable else "")
+
+
+def link_fingerprint(target: str) -> str:
+    return _LINK + target
+
+
+def link_target(fingerprint: str) -> str | None:
+    return fingerprint.removeprefix(_LINK) if fingerprint.startswith(_LINK) else None
+
+
+def same_bytes(one: str | None, other: str | None) -> bool:
+    """Modes are left out: some file systems call everything executable."""
+    return (
+        one is not None
+        and other is not None
+        and one.removesuffix(_EXECUTABLE) == other.removesuffix(_EXECUTABLE)
+    )
+
+
+def signature(status: os.stat_result) -> str:
+    return f"{status.st_size:x}.{status.st_mtime_ns:x}.{status.st_ino:x}.{status.st_mode:x}"
+
+
+def within(path: str, name: str) -> str:
+    return f"{path}/{name}" if name else path
+
+
+def folders_above(name: str) -> Iterator[str]:
+    """Nearest first, ending with the thing itself."""
+    while name:
+        name = name.rpartition("/")[0]
+        yield name
+
+
+def untouched(path: str, want: Mapping[str, str], had: Mapping[str, Stamp]) -> bool:
+    """Whether plan and receipt agree and nothing has touched the files, found without reading them."""
+    try:
+        return len(want) == len(had) and all(
+            want.get(name) == stamp.fingerprint and signature(os.lstat(within(path, name))) == stamp.signature
+            for name, stamp in had.items()
+        )
+    except OSError:
+        return False
+
+
+def scan(path: str, read: Container[str]) -> tuple[dict[str, str], list[str]]:
+    """The files at `path` with their fingerprints, and the folders, following no link."""
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return {}, []
+
+    def identify(name: str, is_link: bool, is_file: bool) -> str:
+        if is_link:
+            return link_fingerprint(os.readlink(within(path, name)))
+        data = read_if_present(within(path, name)) if is_file and name in read else None
+        return _UNREAD if data is None else fingerprint(data)
+
+    if not stat.S_ISDIR(mode):
+        return {"": identify("", stat.S_ISLNK(mode), stat.S_ISREG(mode))}, []
+    found, folders = {}, [""]
+    for folder in folders:
+        with os.scandir(within(path, folder)) as entries:
+            for entry in entries:
+                name = f"{folder}/{entry.name}" if folder else entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(name)
+                else:
+                    found[name] = identify(name, entry.is_symlink(), entry.is_file(follow_symlinks=False))
+    return found, folders
+
+
+def compare(
+    path: str,
+    want: Mapping[str, str],
+    had: Mapping[str, Stamp],
+    *,
+    force: bool,
+    borrow: bool,
+    purge: bool = False,
+) -> Comparison:
+    """What makes `path` hold `want`.
+
+    With `borrow`, identical files that have no receipt stay the user's. With `purge`, extras are in the way.
+    """
+    disk, folders = scan(path, want.keys() | had.keys())
+    if not disk and not folders:
+        return Comparison({name: Stamp(wanted) for name, wanted in want.items()}, list(want), absent=True)
+
+    result, bytecode = Comparison(), []
+    for name, found in disk.items():
+        wanted, stamp = want.get(name), had.get(name)
+        borrowed = stamp.borrowed if stamp else borrow
+        if wanted is not None and same_bytes(found, wanted):
+            status = os.lstat(within(path, name))
+            result.stamps[name] = Stamp(wanted, signature(status), borrowed)
+            mode_changed = (
+                stamp is not None and same_bytes(found, stamp.fingerprint) and stamp.fingerprint != wanted
+            )
+            mode_lost = (
+                wanted.endswith(_EXECUTABLE) and os.name == "posix" and not status.st_mode & stat.S_IXUSR
+            )
+            if (mode_changed or mode_lost) and not borrowed:
+                result.write.append(name)
+        elif wanted is None and stamp is None and _is_bytecode(name):
+            bytecode.append(name)
+        elif name.rpartition("/")[2] == CROSSING:
+            result.delete.append(name)
+        elif wanted is None and (stamp is None or borrowed):
+            (result.theirs if purge else result.extra).append(name)
+        elif stamp is not None and not borrowed and same_bytes(found, stamp.fingerprint):
+            (result.delete if wanted is None else result.write).append(name)
+        else:
+            result.theirs.append(name)
+
+    # A file of the user's may also stand where a folder is needed, or inside what must become a file.
+    staying = {*result.theirs, *result.extra}
+    inside: dict[str, list[str]] = {}
+    for name in staying:
+        for folder in folders_above(name):
+            inside.setdefault(folder, []).append(name)
+    for name in want:
+        if name in disk:
+            continue
+        blockers = [*staying.intersection(folders_above(name)), *inside.get(name, ())]
+        result.theirs += [blocker for blocker in blockers if blocker not in result.theirs]
+        if force or not blockers:
+            result.write.append(name)
+    result.extra = [name for name in result.extra if name not in result.theirs]
+
+    if force:
+        for name in result.theirs:
+            (result.write if name in want else result.delete).append(name)
+    for name in result.write:
+        result.stamps[name] = Stamp(want[name])
+    result.stamps |= {name: had[name] for name in want if name in had and name not in result.stamps}
+    if result.write or result.delete or purge or not want:
+        result.delete += bytecode
+
+    held_ours = {folder for name in (*had, *result.delete) for folder in folders_above(name)}
+    needed = {folder for name in want for folder in folders_above(name)}
+    result.prune = [
+        folder
+        for folder in reversed(folders)
+        if folder not in needed
+        and (folder in held_ours or any(map(want.__contains__, (folder, *folders_above(folder)))))
+    ]
+    return result
+
+
+def _is_bytecode(name: str) -> bool:
+    """Python leaves it beside a plugin's scripts. It is nobody's work, and would be an orphan."""
+    return name.endswith(".pyc") and name.rpartition("/")[0].endswith("__pycache__")

@@ -1,0 +1,192 @@
+"""Every plugin's plan, remembered in the user's home so that an unchanged plugin is not even read.
+
+The memory is outside the project because it says what needs approval, and a project's files prove nothing.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from inspan.harnesses.artifacts import Artifact, Entry, Folder, Generated, Link
+from inspan.harnesses.naming import Outline, assign_names, outline
+from inspan.harnesses.report import Capability
+from inspan.harnesses.target import Target
+from inspan.install.disk import read_if_present, write_atomically
+from inspan.install.owned import Owned, fingerprint, link_fingerprint
+from inspan.install.scope import Scope
+from inspan.packages.model import Note, Package, Privilege
+from inspan.packages.tree import File
+
+DISPATCH = ""
+"""Stands for a plugin's name on the one plan that runs every plugin's hooks."""
+
+
+class Planned(Struct, kw_only=True):
+    """A plan, with fingerprints in place of its files' bytes."""
+
+    key: str
+    owned: list[Owned]
+    entries: list[Entry]
+    outline: Outline | None = None
+    names: dict[str, bytes] = {}
+    """The delivered names that it depends on, by plugin."""
+    description: str = ""
+    version: str | None = None
+    capabilities: list[Capability] = []
+    notes: list[Note] = []
+    privileges: list[Privilege] = []
+    tokens: int = 0
+    has_hooks: bool = False
+
+
+class _Memory(Struct):
+    lock_file: str
+    """So that pruning can tell which trees are in use."""
+    conditions: str
+    plans: msgspec.Raw
+
+
+def _memory_path(scope: Scope) -> Path:
+    return scope.home / "projects" / scope.id
+
+
+def _recall(path: Path) -> _Memory | None:
+    try:
+        return msgspec.msgpack.decode(read_if_present(path) or b"", type=_Memory)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def known_lock_files(home: Path) -> dict[Path, Path]:
+    """The lock file of each project that this user has installed in, by the file that remembers it."""
+    memories = {path: _recall(path) for path in (home / "projects").glob("[!.]*")}
+    return {path: Path(memory.lock_file) for path, memory in memories.items() if memory}
+
+
+def _code_stamp() -> list[int]:
+    """Changes with any upgrade of inspan, even one from Git that keeps the version number."""
+    package = Path(__file__).parent.parent
+    stamp = []
+    for area in ("packages", "harnesses", "hooks", "install"):
+        for folder, folders, files in os.walk(package / area):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            stamp += [os.stat(f"{folder}/{name}").st_mtime_ns for name in files]
+    return sorted(stamp)
+
+
+def _key(*facts: object) -> str:
+    return sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
+
+
+class Planner:
+    def __init__(
+        self, scope: Scope, target: Target, inputs: Mapping[str, object], load: Callable[[str], Package]
+    ) -> None:
+        """`inputs` holds, by plugin, all that decides what `load` returns for it."""
+        self._scope, self.target, self._load = scope, target, cache(load)
+        self._keys = {name: _key(facts) for name, facts in sorted(inputs.items())}
+        self._conditions = _key(target, _code_stamp())
+        self._files: dict[str, dict[str, Mapping[str, File]]] = {}
+
+        memory = _recall(_memory_path(scope))
+        self.seen_before = memory is not None
+        self._remembered: dict[str, Planned] = {}
+        if memory and memory.conditions == self._conditions:
+            self._remembered = msgspec.msgpack.decode(memory.plans, type=dict[str, Planned])
+        self.plans: dict[str, Planned] = {}
+
+    def unread(self) -> list[str]:
+        """The plugins whose trees `plan` is sure to need."""
+        return [name for name, key in self._keys.items() if self._recalled(name, key) is None]
+
+    def plan(self) -> dict[str, Planned]:
+        outlines = {}
+        for name, key in self._keys.items():
+            old = self._recalled(name, key)
+            outlines[name] = old.outline if old and old.outline is not None else outline(self._load(name))
+        self._names = assign_names(outlines)
+
+        for name, key in self._keys.items():
+            old = self._recalled(name, key)
+            self.plans[name] = old if old and old.names == self._names_of(old.names) else self._plan(name)
+        if hooked := self._hooked():
+            self.plans[DISPATCH] = self._recalled(DISPATCH, _key(hooked)) or self._plan(DISPATCH)
+        return self.plans
+
+    def files(self, plugin: str, path: str) -> Mapping[str, File]:
+        """The bytes behind one of a plan's `owned`."""
+        if plugin not in self._files:
+            self._plan(plugin)
+        return self._files[plugin][path]
+
+    def remember(self) -> None:
+        path = _memory_path(self._scope)
+        if not self.plans:
+            path.unlink(missing_ok=True)
+        elif self._files or self.plans.keys() != self._remembered.keys():
+            plans = msgspec.Raw(msgspec.msgpack.encode(self.plans))
+            memory = _Memory(str(self._scope.lock_file), self._conditions, plans)
+            write_atomically(path, msgspec.msgpack.encode(memory))
+
+    def _recalled(self, name: str, key: str) -> Planned | None:
+        old = self._remembered.get(name)
+        return old if old and old.key == key else None
+
+    def _names_of(self, plugins: Iterable[str]) -> dict[str, bytes]:
+        return {plugin: msgspec.json.encode(self._names.of(plugin), order="sorted") for plugin in plugins}
+
+    def _hooked(self) -> dict[str, str]:
+        return {name: key for name, key in self._keys.items() if self.plans[name].has_hooks}
+
+    def _plan(self, name: str) -> Planned:
+        if name == DISPATCH:
+            from inspan.harnesses.hooking import plan_dispatch
+
+            hooked = self._hooked()
+            owned, entries = self._split(
+                name, plan_dispatch([self._load(each) for each in hooked], self.target)
+            )
+            return Planned(key=_key(hooked), owned=owned, entries=entries)
+
+        from inspan.harnesses.plan import plan_package
+        from inspan.packages.privileges import privileges
+
+        package = self._load(name)
+        plan = plan_package(package, self._names, self.target)
+        owned, entries = self._split(name, plan.artifacts)
+        return Planned(
+            key=self._keys[name],
+            owned=owned,
+            entries=entries,
+            outline=outline(package),
+            names=self._names_of(sorted({name, *plan.mentions})),
+            description=package.description,
+            version=package.version,
+            capabilities=list(plan.capabilities),
+            notes=[note for note in package.notes if not note.quiet],
+            privileges=privileges(package),
+            tokens=plan.tokens,
+            has_hooks=bool(package.hooks or package.vendor_hooks),
+        )
+
+    def _split(self, plugin: str, artifacts: Iterable[Artifact]) -> tuple[list[Owned], list[Entry]]:
+        owned, entries = [], []
+        contents = self._files[plugin] = {}
+        for artifact in artifacts:
+            if isinstance(artifact, Link):
+                owned.append(
+                    Owned(artifact.path, artifact.component, {"": link_fingerprint(artifact.target)})
+                )
+            elif isinstance(artifact, Folder | Generated):
+                files = artifact.files if isinstance(artifact, Folder) else {"": artifact.file}
+                contents[artifact.path] = files
+                prints = {name: fingerprint(file.data, file.executable) for name, file in files.items()}
+                owned.append(Owned(artifact.path, artifact.component, prints))
+            else:
+                entries.append(artifact)
+        return owned, entries

@@ -1,0 +1,130 @@
+"""inspan.toml: what a project asks for. People edit it too, so we change only the lines that we must."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from inspan.errors import InspanError, nearest
+from inspan.harnesses.target import HARNESSES
+from inspan.install.disk import load_toml
+from inspan.install.scope import PROJECT_FILE
+from inspan.packages.names import is_safe_name
+
+VERSION = 1
+_NEW_FILE = f"# This project's agent plugins. After editing, run `inspan install`.\nversion = {VERSION}\n"
+_TABLES = ("plugins", "marketplaces")
+
+KeyPath = tuple[str, ...]
+WHOLE_FILE: KeyPath = ()
+
+
+class Wanted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    market: str
+    only: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class Project(Struct, frozen=True):
+    harnesses: tuple[str, ...] | None = None
+    marketplaces: dict[str, str] = {}
+    plugins: dict[str, Wanted] = {}
+
+
+class _Written(Struct, forbid_unknown_fields=True):
+    version: int = VERSION
+    harnesses: tuple[str, ...] | None = None
+    marketplaces: dict[str, str] = {}
+    plugins: dict[str, Any] = {}
+
+
+def check_harnesses(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in HARNESSES:
+            raise InspanError(f"unknown harness {name!r}", hint=nearest(name, HARNESSES))
+
+
+def parse_project(data: bytes | None) -> Project:
+    value = load_toml(PROJECT_FILE, data or b"", version=VERSION, mend="mend that line")
+    try:
+        written = msgspec.convert(value, _Written)
+    except msgspec.ValidationError as error:
+        raise InspanError(
+            f"{PROJECT_FILE}: {error}",
+            hint='it holds harnesses = ["claude"], a [marketplaces] table and a [plugins] table',
+        ) from None
+    check_harnesses(written.harnesses or ())
+    for name, source in written.marketplaces.items():
+        # It would be copied to the lock, and shown in messages.
+        if re.match(r"(?i)\s*(\S*https?://[^/]*|\S*://[^/]*:.*)@", source):
+            raise InspanError(
+                f"{PROJECT_FILE}: the URL of the marketplace {name} holds a login, and this file is shared",
+                hint="take it out of the URL, and let a Git credential helper supply it",
+            )
+    plugins = {name: _parse_plugin(name, value) for name, value in written.plugins.items()}
+    return Project(written.harnesses, written.marketplaces, plugins)
+
+
+def _parse_plugin(name: str, value: object) -> Wanted:
+    if not is_safe_name(name):
+        raise InspanError(f"{PROJECT_FILE}: {name!r} cannot be a plugin's name", hint="delete that line")
+    try:
+        return Wanted(value) if isinstance(value, str) else msgspec.convert(value, Wanted)
+    except msgspec.ValidationError as error:
+        raise InspanError(
+            f"{PROJECT_FILE}, plugin {name}: {error}",
+            hint='write NAME = "MARKET", or NAME = { market = "MARKET", only = [...], exclude = [...] }',
+        ) from None
+
+
+def edit_project(
+    data: bytes | None, before: Project, after: Project, added: frozenset[KeyPath]
+) -> tuple[bytes | None, frozenset[KeyPath]]:
+    """The file for `after`, and the keys that we have added to it unasked.
+
+    Those keys go again with the last plugin that needs them, so that add then remove leaves no trace.
+    """
+    if before == after:
+        return data, added
+    from inspan.install.edits.toml import TomlDocument
+
+    ours = set(added) if data is not None else {WHOLE_FILE}
+    document = TomlDocument(PROJECT_FILE, _NEW_FILE if data is None else data.decode())
+    ours |= {(table,) for table in _TABLES if table not in document.value}
+
+    if after.harnesses is not None and after.harnesses != before.harnesses:
+        document.set(("harnesses",), list(after.harnesses))
+        if before.harnesses is None:
+            ours.add(("harnesses",))
+    for name, source in after.marketplaces.items():
+        if name not in before.marketplaces:
+            document.set(("marketplaces", name), source)
+            ours.add(("marketplaces", name))
+    for name, wanted in after.plugins.items():
+        if wanted != before.plugins.get(name):
+            selects = wanted.only or wanted.exclude
+            value = msgspec.json.decode(msgspec.json.encode(wanted)) if selects else wanted.market
+            document.set(("plugins", name), value, inline=True)
+
+    if removed := before.plugins.keys() - after.plugins.keys():
+        used = {wanted.market for wanted in after.plugins.values()}
+        unused = {name for name in after.marketplaces.keys() - used if ("marketplaces", name) in ours}
+        gone: list[KeyPath] = [("plugins", name) for name in sorted(removed)]
+        gone += [("marketplaces", name) for name in sorted(unused)]
+        present = document.value.keys()
+        spare = {
+            "plugins": not after.plugins,
+            "marketplaces": after.marketplaces.keys() == unused,
+            "harnesses": not after.plugins,
+        }
+        gone += [(key,) for key, unneeded in spare.items() if unneeded and (key,) in ours and key in present]
+        for key in gone:
+            document.remove(key)
+        ours.difference_update(gone)
+
+    text = document.text()
+    if WHOLE_FILE in ours and text.split() == _NEW_FILE.split():
+        return None, frozenset()
+    return text.encode(), frozenset(ours)

@@ -1,0 +1,80 @@
+"""The record of everything that we have written in a scope, and of a write that was cut short.
+
+Before anything moves, the next receipts are put in the staging folder. While they are there, the disk is
+somewhere between the two sets, and `load_receipts` works out which one holds for each file.
+"""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.install.disk import load_json, read_if_present
+from inspan.install.edits.receipt import SharedReceipt
+from inspan.install.owned import Stamp, same_bytes, scan
+from inspan.install.places import Places
+from inspan.install.project import KeyPath
+
+VERSION = 1
+RECEIPTS = "receipts.json"
+STAGING = "staging"
+
+
+class Receipts(Struct):
+    version: int = VERSION
+    owned: dict[str, dict[str, Stamp]] = {}
+    shared: dict[str, SharedReceipt] = {}
+    borrowed: dict[str, list[str]] = {}
+    """By shared file, the entries that the user had before we wanted them."""
+    folders: list[str] = []
+    """Those that we made."""
+    project_keys: list[KeyPath] = []
+    """What we added to the project file unasked."""
+
+
+def staged_path(state: Path, name: str) -> str:
+    return f"{state}/{STAGING}/{sha256(os.fsencode(name)).hexdigest()[:20]}"
+
+
+def was_interrupted(state: Path) -> bool:
+    return os.path.lexists(state / STAGING)
+
+
+def _read(path: Path) -> Receipts | None:
+    mend = "delete it and run `inspan install`, which adopts every file that matches the lock"
+    return load_json(path, Receipts, version=VERSION, mend=mend)
+
+
+def load_receipts(state: Path, places: Places) -> Receipts:
+    receipts = _read(state / RECEIPTS) or Receipts()
+    if (state / STAGING).is_symlink() or (intended := _read(state / STAGING / RECEIPTS)) is None:
+        return receipts
+
+    for name, stamps in intended.owned.items():
+        try:
+            disk, _ = scan(places.of(name), stamps)
+        except InspanError:
+            continue
+        landed = {
+            file: stamp for file, stamp in stamps.items() if same_bytes(disk.get(file), stamp.fingerprint)
+        }
+        # An empty receipt still claims the folders that were made on the way to its files.
+        receipts.owned[name] = receipts.owned.get(name, {}) | landed
+
+    for name in receipts.shared.keys() | intended.shared.keys():
+        try:
+            current = read_if_present(places.of_shared(name))
+        except InspanError:
+            continue
+        staged = read_if_present(staged_path(state, name))
+        # What is staged for a file disappears when it lands; a deletion stages an empty stand-in.
+        if name in intended.shared and staged in (None, current):
+            receipts.shared[name] = intended.shared[name]
+        elif name not in intended.shared and (staged in (None, current) or current is None):
+            del receipts.shared[name]
+    receipts.borrowed |= intended.borrowed
+    receipts.folders = sorted({*receipts.folders, *intended.folders})
+    receipts.project_keys = sorted({*receipts.project_keys, *intended.project_keys})
+    return receipts

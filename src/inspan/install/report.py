@@ -1,0 +1,120 @@
+"""What a command did, or would do. `--json` prints these as they are."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inspan.harnesses.report import Capability, Delivery
+from inspan.install.changes import Conflict
+from inspan.install.lock import Pin
+from inspan.install.planning import Planned
+from inspan.packages.model import Note, Privilege
+from inspan.packages.tree import Tree
+
+
+class FileChange(Struct, frozen=True):
+    path: str
+    change: Literal["added", "changed", "removed"]
+    diff: str = ""
+
+
+class Problem(Struct, frozen=True):
+    what: str
+    mend: str | None = None
+
+
+class PluginReport(Struct, kw_only=True):
+    name: str
+    market: str
+    state: Literal["added", "updated", "installed", "available"]
+    description: str
+    version: str | None
+    pin: Pin
+    capabilities: list[Capability]
+    notes: list[Note]
+    """What is not delivered anywhere (`skipped`), or was read with a warning."""
+    privileges: list[Privilege]
+    approved: bool
+    tokens: int
+    """An estimate of what it adds to every prompt."""
+    changes: list[FileChange] = []
+
+
+class Report(Struct, kw_only=True):
+    root: str
+    harnesses: list[str]
+    plugins: list[PluginReport] = []
+    removed: list[str] = []
+    written: list[str] = []
+    deleted: list[str] = []
+    conflicts: list[Conflict] = []
+    warnings: list[str] = []
+    problems: list[Problem] = []
+    """What keeps a read-only command from telling more."""
+    waiting: list[Problem] = []
+    """What a harness still holds back until the user approves it there."""
+    backups: str | None = None
+    in_step: bool = True
+    """Whether the scope now matches its project file and lock."""
+
+
+def describe(
+    name: str, market: str, pin: Pin, plan: Planned, approved: bool, conflicts: list[Conflict]
+) -> PluginReport:
+    blocked = {conflict.component: conflict for conflict in conflicts if conflict.reason == "foreign"}
+    return PluginReport(
+        name=name,
+        market=market,
+        state="installed",
+        description=plan.description,
+        version=plan.version,
+        pin=pin,
+        capabilities=[
+            _as_delivered(each, blocked.get(f"{each.kind}:{each.name}")) for each in plan.capabilities
+        ],
+        notes=plan.notes,
+        privileges=plan.privileges,
+        approved=approved,
+        tokens=plan.tokens,
+    )
+
+
+def _as_delivered(capability: Capability, conflict: Conflict | None) -> Capability:
+    if conflict is None:
+        return capability
+    delivery = dict(capability.delivery)
+    for harness, planned in delivery.items():
+        if harness == "inspan":  # It reads the store, so nothing is in its way.
+            continue
+        if conflict.entry:
+            note = f"your own {conflict.entry} in {conflict.path} is kept in its place"
+            delivery[harness] = replace(planned, notes=[*planned.notes, note])
+        else:
+            delivery[harness] = Delivery("unsupported", planned.name, [f"skipped: {conflict.path} is yours"])
+    return replace(capability, delivery=delivery)
+
+
+def changed_files(old: Tree, new: Tree, *, with_diffs: bool) -> list[FileChange]:
+    changes = [FileChange("(the marketplace's entry)", "changed")] if old.declared != new.declared else []
+    for path in sorted(old.files.keys() | new.files.keys()):
+        before, after = old.files.get(path), new.files.get(path)
+        if before != after:
+            diff = (
+                _diff(path, before.data if before else b"", after.data if after else b"")
+                if with_diffs
+                else ""
+            )
+            changes.append(
+                FileChange(path, "added" if not before else "changed" if after else "removed", diff)
+            )
+    return changes
+
+
+def _diff(path: str, before: bytes, after: bytes) -> str:
+    from difflib import unified_diff
+
+    if b"\0" in before or b"\0" in after:
+        return ""
+    old, new = (data.decode(errors="replace").splitlines() for data in (before, after))
+    return "\n".join(unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm=""))

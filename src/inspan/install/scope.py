@@ -1,0 +1,90 @@
+"""Where a command works: one project, or the user's own scope."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+
+PROJECT_FILE = "inspan.toml"
+LOCK_FILE = "inspan.lock"
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("INSPAN_HOME") or "~/.inspan").expanduser().resolve()
+
+
+def git_root(folder: Path) -> Path | None:
+    return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+
+
+class Scope(Struct, frozen=True):
+    root: Path
+    """The real path under which harnesses get their files."""
+    home: Path
+    """inspan's own folder: marketplaces, the store and approvals."""
+    user: bool = False
+
+    @classmethod
+    def of_user(cls, home: Path) -> Self:
+        return cls(Path.home().resolve(), home, user=True)
+
+    @classmethod
+    def of_project(cls, start: Path, home: Path, *, widen: bool = False) -> Self:
+        """The nearest project at or above `start` in its repository.
+
+        A new project is `start` itself or, with `widen`, its repository, which is where harnesses look.
+        """
+        start = start.resolve()
+        top = git_root(start)
+        for folder in (start, *start.parents):
+            if (folder / PROJECT_FILE).exists():
+                return cls(folder, home)
+            if folder == top:
+                break
+        return cls(top if widen and top and top != Path.home().resolve() else start, home)
+
+    @property
+    def state(self) -> Path:
+        return self.home / "global" if self.user else self.root / ".inspan"
+
+    @property
+    def project_file(self) -> Path:
+        return (self.state if self.user else self.root) / PROJECT_FILE
+
+    @property
+    def lock_file(self) -> Path:
+        return self.project_file.with_name(LOCK_FILE)
+
+    @property
+    def id(self) -> str:
+        return sha256(os.fsencode(self.state)).hexdigest()[:24]
+
+    def name_of(self, path: Path) -> str:
+        """A path as plans and receipts spell it."""
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def check_writable(self) -> None:
+        if self.user:
+            return
+        if self.state == self.home or self.root == Path.home().resolve():
+            raise InspanError(
+                "your home folder is not a project",
+                hint="run this in a project, or add --global to install for every project",
+            )
+        if self.state.is_symlink():
+            raise InspanError(f"{self.state} is a link", hint="delete the link, and run `inspan install`")
+
+
+@contextmanager
+def turn(home: Path, name: str) -> Iterator[None]:
+    """Wait for other commands that work on `name`. The system frees the lock of a killed one."""
+    from filelock import FileLock
+
+    with FileLock(home / "locks" / name):
+        yield

@@ -1,0 +1,115 @@
+"""From a plugin's name to its bytes: pin it at its source, or get back exactly what a pin names."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from inspan.errors import InspanError
+from inspan.install.lock import Pin
+from inspan.install.markets import BUNDLED, Market, Opener
+from inspan.install.store import Store
+from inspan.packages.model import Entry
+from inspan.packages.tree import Tree
+from inspan.version import __version__
+
+if TYPE_CHECKING:
+    from inspan.install.git import Remote
+
+
+class Sources:
+    def __init__(self, opener: Opener, store: Store) -> None:
+        self._opener = opener
+        self._store = store
+
+    def pin(self, sources: Mapping[str, str], *, refresh: bool) -> dict[str, Pin]:
+        """Pin each plugin at what its marketplace offers."""
+        return self._take({name: Pin(source=source, digest="") for name, source in sources.items()}, refresh)
+
+    def restore(self, pins: Mapping[str, Pin]) -> None:
+        """Put the pinned bytes in the store, or fail."""
+        for name, found in self._take(pins, refresh=False).items():
+            if found.digest != pins[name].digest:
+                raise _mismatch(name, pins[name], found)
+
+    def tree(self, name: str, pin: Pin) -> Tree:
+        if (tree := self._store.get(pin.digest)) is not None:
+            return tree
+        self.restore({name: pin})
+        return self.tree(name, pin)
+
+    def _take(self, pins: Mapping[str, Pin], refresh: bool) -> dict[str, Pin]:
+        """Read each plugin at the commits that its pin has, and say what was found."""
+        if not pins:
+            return {}
+        from inspan.packages.marketplace import find_entry, folder_of
+        from inspan.packages.scan import read_tree
+
+        opened = self._opener.open([(pin.source, pin.commit) for pin in pins.values()], refresh=refresh)
+        markets = dict(zip(pins, opened, strict=True))
+        entries = {name: find_entry(market.catalog, name) for name, market in markets.items()}
+        remotes = {
+            name: located
+            for name, entry in entries.items()
+            if (located := _remote_of(entry, pins[name], markets[name])) is not None
+        }
+        # An entry without a commit means its newest; `market update` has no say over other repositories.
+        checkouts = dict(zip(remotes, self._opener.fetch(list(remotes.values()), refresh=True), strict=True))
+
+        found = {}
+        for name, entry in entries.items():
+            source, checkout = pins[name].source, checkouts.get(name)
+            path = entry.source if isinstance(entry.source, str) else entry.source.path
+            try:
+                tree = read_tree(
+                    folder_of(checkout.path if checkout else markets[name].folder, path), entry.declared
+                )
+            except InspanError as error:
+                raise about(name, error) from None
+            found[name] = Pin(
+                source=source,
+                commit=markets[name].commit,
+                inspan=__version__ if source == BUNDLED else None,
+                remote=remotes[name][0].public_url if checkout else None,
+                remote_commit=checkout.commit if checkout else None,
+                digest=self._store.add(tree),
+            )
+        return found
+
+
+def about(name: str, error: InspanError) -> InspanError:
+    """The error, sure to say which of many plugins it is about."""
+    return error if name in error.message else InspanError(f"{name}: {error.message}", hint=error.hint)
+
+
+def _remote_of(entry: Entry, pin: Pin, market: Market) -> "tuple[Remote, str | None] | None":
+    if isinstance(entry.source, str):
+        return None
+    from inspan.install.git import parse_remote
+
+    url, ref = entry.source.url, entry.source.sha or entry.source.ref
+    url = Path(url).as_uri() if Path(url).is_absolute() else url
+    if (remote := parse_remote(f"{url}#{ref}" if ref else url)) is None:
+        raise InspanError(
+            f"the marketplace gives {entry.name} a source that is not a Git URL",
+            hint="tell the marketplace's owner",
+        )
+    if remote.url.startswith("file:") and market.commit and not pin.source.startswith("file:"):
+        raise InspanError(
+            f"{entry.name} comes from {pin.source}, which may not point at a repository on this machine",
+            hint="tell the marketplace's owner",
+        )
+    sha = entry.source.sha or ""
+    return remote, pin.remote_commit or (sha if len(sha) == 40 else None)
+
+
+def _mismatch(name: str, locked: Pin, found: Pin) -> InspanError:
+    if locked.inspan and locked.inspan != found.inspan:
+        return InspanError(
+            f"{name} is locked to the copy that came with inspan {locked.inspan}, and this is {found.inspan}",
+            hint=f"run `inspan update {name}`, or install inspan {locked.inspan}",
+        )
+    return InspanError(
+        f"{name} does not match its digest in inspan.lock: "
+        f"locked {locked.digest[:19]}, but {locked.source} has {found.digest[:19]}",
+        hint=f"if the change is expected, review it with `inspan update {name} --dry-run`, then update",
+    )

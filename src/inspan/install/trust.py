@@ -1,0 +1,50 @@
+"""What the user has allowed each plugin to do, by content digest. Kept in their home, never in a project."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from inspan.install.disk import load_json, write_atomically
+from inspan.packages.model import Privilege
+
+VERSION = 1
+
+
+class Request(Struct, frozen=True):
+    """One plugin's privileges, put to the user."""
+
+    plugin: str
+    origin: str
+    digest: str
+    privileges: list[Privilege]
+
+
+class _Approval(Struct):
+    version: int
+    components: list[str]
+    """As `kind:name`: leaving out a plugin's hook does not approve that hook."""
+
+
+def _path(home: Path, digest: str) -> Path:
+    return home / "approvals" / f"{digest.removeprefix('sha256:')}.json"
+
+
+def _approved(home: Path, digest: str) -> set[str]:
+    approval = load_json(_path(home, digest), _Approval, version=VERSION, mend="delete it to be asked again")
+    return set(approval.components if approval else ())
+
+
+def _components(privileges: Iterable[Privilege]) -> set[str]:
+    return {f"{privilege.kind}:{privilege.name}" for privilege in privileges}
+
+
+def is_approved(home: Path, digest: str, privileges: Iterable[Privilege]) -> bool:
+    needed = _components(privileges)
+    return not needed or needed <= _approved(home, digest)
+
+
+def approve(home: Path, request: Request) -> None:
+    components = sorted(_approved(home, request.digest) | _components(request.privileges))
+    write_atomically(_path(home, request.digest), msgspec.json.encode(_Approval(VERSION, components)))

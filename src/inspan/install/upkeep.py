@@ -1,0 +1,132 @@
+"""`doctor` and `prune`: finding what is amiss, and clearing what no project needs."""
+
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.harnesses.target import detect
+from inspan.install.catalog import listings
+from inspan.install.checkout import Checkout, Options
+from inspan.install.disk import read_if_present
+from inspan.install.lock import parse_lock
+from inspan.install.markets import last_fetched_commits
+from inspan.install.operations import status
+from inspan.install.planning import known_lock_files
+from inspan.install.report import Report
+from inspan.install.scope import Scope
+from inspan.install.store import Store
+
+
+class Finding(Struct, frozen=True):
+    what: str
+    mend: str
+    fault: bool = True
+    """False for what is only worth knowing, such as an approval that waits in a harness."""
+
+
+def doctor(scope: Scope) -> list[Finding]:
+    report = status(scope)
+    install = f"run `inspan install{' --global' if scope.user else ''}`"
+    findings = [Finding(problem.what, problem.mend or install) for problem in report.problems]
+    findings += [Finding(f"{path} is missing or out of date", install) for path in report.written]
+    findings += [
+        Finding(f"{path} has a stale receipt: no plugin wants it", install) for path in report.deleted
+    ]
+    findings += [
+        Finding(conflict.what, conflict.mend) for conflict in report.conflicts if conflict.reason != "kept"
+    ]
+    findings += [
+        Finding(f"{each.name} is not approved", install) for each in report.plugins if not each.approved
+    ]
+    findings += [Finding(warning, install, fault=False) for warning in report.warnings]
+
+    checkout = Checkout(scope, Options(offline=True))
+    findings += _missing_programs(checkout, report)
+    findings += [
+        Finding(
+            f"the marketplace {each.name}: {each.problem}",
+            f"run `inspan market update {each.name}`, or remove it",
+            fault=False,
+        )
+        for each in listings(checkout)
+        if each.problem
+    ]
+    return findings + [Finding(each.what, each.mend or install, fault=False) for each in report.waiting]
+
+
+def _missing_programs(checkout: Checkout, report: Report) -> list[Finding]:
+    findings = []
+    if not shutil.which("git"):
+        findings.append(
+            Finding("git is not on PATH, so only local marketplaces work", "install Git", fault=False)
+        )
+    for harness in sorted({*report.harnesses} - {*detect(), "inspan"}):
+        findings.append(
+            Finding(
+                f"{harness} was not found on this machine",
+                "install it to use these plugins there",
+                fault=False,
+            )
+        )
+    for plugin in report.plugins:
+        if not plugin.privileges:
+            continue
+        package = checkout.load(checkout.project, plugin.name, plugin.pin)
+        programs = {server.command for server in package.servers}
+        lines = [handler.command for hook in package.hooks for handler in hook.handlers]
+        lines += [
+            str(handler.get("command", "")) for hook in package.vendor_hooks for handler in hook.handlers
+        ]
+        programs |= {word for line in lines for word in line.split()[:1] if word not in _SHELL_WORDS}
+        findings += [
+            Finding(f"{plugin.name} runs {program}, which is not on PATH", f"install {program}")
+            for program in sorted(programs)
+            if program.replace("-", "").replace("_", "").replace(".", "").isalnum()
+            and not shutil.which(program)
+        ]
+    return findings
+
+
+_SHELL_WORDS = (
+    "case",
+    "cd",
+    "command",
+    "eval",
+    "exec",
+    "exit",
+    "export",
+    "for",
+    "if",
+    "read",
+    "set",
+    "source",
+    "while",
+)
+
+
+def prune(home: Path, *, dry_run: bool) -> tuple[int, int]:
+    """Remove the trees and fetched commits that no known project pins. Returns how many, and their bytes."""
+    store = Store(home)
+    trees, commits, forgotten = set(), last_fetched_commits(home), []
+    for memory, lock_file in known_lock_files(home).items():
+        try:
+            pins = parse_lock(read_if_present(lock_file))
+        except InspanError as error:
+            raise InspanError(f"{lock_file.parent}: {error.message}", hint=error.hint) from None
+        trees |= {store.path_of(pin.digest) for pin in pins.values()}
+        commits |= {commit for pin in pins.values() if (commit := pin.commit)}
+        if not pins:
+            forgotten.append(memory)
+
+    unused = [path for path in store.folder.glob("*") if path not in trees]
+    unused += [path for path in (home / "cache" / "git").glob("[!.]*") if path.name not in commits]
+    size = sum(file.lstat().st_size for path in unused for file in ([*path.rglob("*")] or [path]))
+    for path in [] if dry_run else [*unused, *forgotten]:
+        if path.is_dir():
+            # A commit's folder is taken to be whole, so it loses its name before it loses a file.
+            shutil.rmtree(path.replace(path.with_name(f"pruned-{path.name}")))
+        else:
+            path.unlink()
+    return len(unused), size
