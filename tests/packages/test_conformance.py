@@ -44,7 +44,8 @@ def test_an_illegal_name_rejects_the_plugin(name):
     ("content", "cause"),
     [
         ('{\n"name": "flow",\n}', "plugin.json:3: it is not valid JSON"),
-        ("", "not valid JSON"),
+        ("", "the file is empty"),
+        ("{\n// why\n}", "json:2: .* it has a comment"),
         ("[]", "JSON object"),
         ("[" * 100_000, "nested too deeply"),
         (" " * 2**20 + "{}", "limit of 1 MB"),

@@ -30,6 +30,16 @@ def test_the_first_manifest_wins(first):
     assert names(package.skills) == ["x"]
 
 
+def test_what_only_a_later_manifest_declares_is_named():
+    later = {
+        "agents": ["./agents", "./team"],
+        "hooks": "./cursor.json",
+        "mcpServers": {"a": {"command": "x"}},
+    }
+    files = {".cursor-plugin/plugin.json": later, "agents/a.md": "A", "team/b.md": "B", "cursor.json": {}}
+    assert skipped(read(CLAUDE | files)).keys() == {"./team", "./cursor.json", "mcpServers"}
+
+
 def test_a_bom_and_crlf_change_nothing():
     saved = read(
         {path: b"\xef\xbb\xbf" + encode(text).replace(b"\n", b"\r\n") for path, text in EVERYTHING.items()}
@@ -116,6 +126,7 @@ def test_names_never_clash_once_delivered():
         ("invoke:\n  user: false\n", "", True, False),
         ("disable-model-invocation: true\n", "", False, True),
         ('disable-model-invocation: "false"\nuser-invocable: no\n', "", True, False),
+        ("invoke:\n  model:\xa0false\n", "", False, True),
         ("disable-slash-command: true\n", "", True, False),
         ('metadata: {"opencode/autoinvoke": "false"}\n', "", False, True),
         ("", "policy:\n  allow_implicit_invocation: false\n", False, True),

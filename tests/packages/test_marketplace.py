@@ -103,11 +103,13 @@ def test_a_bad_list_is_refused(tmp_path, content):
 
 def test_a_bare_repository_of_skills(tmp_path):
     files = skill("a") | skill("b", body="See ../a/SKILL.md") | {"skills/bad/SKILL.md": "---\n"}
-    root = write(tmp_path / "kit", files | {"skills/a/inner/SKILL.md": page("inner")})
+    root = write(
+        tmp_path / "kit", files | {"skills/a/inner/SKILL.md": page("inner"), "skills/a/agents/x.md": "X"}
+    )
     found = read_marketplace(root)
     assert (found.name, list(found.entries)) == ("kit", ["a", "b", "bad", "kit"])
     assert found.entries["a"].description == "About a." and found.entries["bad"].problem
-    assert [names(package(root, name).skills) for name in ("a", "b", "kit")] == [["a"], ["b"], ["a", "b"]]
+    assert [names(package(root, name).components) for name in ("a", "b", "kit")] == [["a"], ["b"], ["a", "b"]]
     assert "skills/a/SKILL.md" in package(root, "b").tree.files
     assert read_marketplace(root, "My Skills").name == "my-skills"
 

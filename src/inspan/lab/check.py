@@ -2,24 +2,28 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inspan.errors import InspanError
 from inspan.harnesses.naming import Names
 from inspan.harnesses.plan import plan_package
 from inspan.harnesses.target import HARNESSES, NOT_RUN_NOTE, Target, survey
+from inspan.lab.cases import read_cases
 from inspan.packages.manifest import ENTRY, PLUGIN_SCHEMA, BadManifest
-from inspan.packages.marketplace import LOCATIONS, folder_of, read_marketplace
-from inspan.packages.model import Entry, Note, Package, Remote
+from inspan.packages.marketplace import LOCATIONS, folder_of, read_list, read_marketplace
+from inspan.packages.model import Entry, Marketplace, Note, Package, Remote
 from inspan.packages.read import read_package
 from inspan.packages.references import broken_references
 from inspan.packages.scan import read_tree
 from inspan.packages.text import JsonFile
+from inspan.packages.tree import Tree
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -92,6 +96,8 @@ class _Checker:
                 self.checked.remote.append(entry.name)
             elif not entry.problem:
                 self._entry(entry, entry.source, (path, lines[entry.name]))
+        for other in [other for other in LOCATIONS if (self.root / other).is_file()][1:]:
+            self.add(_unread_entries(self.root, other, market))
         for old, new in market.renames.items():
             if new not in market.entries and new not in market.renames:
                 reason, line = f"it is renamed to {new}, which is not listed", listing.line("renames", old)
@@ -114,7 +120,7 @@ class _Checker:
 
     def _package(self, package: Package, folder: str = "", place: tuple[str, int] = ("", 1)) -> None:
         self.checked.plugins.append(package.name)
-        self.add([*package.notes, *broken_references(package)], folder, place)
+        self.add([*package.notes, *broken_references(package), *_bad_cases(package)], folder, place)
         parts = {(str(part.kind), part.name): part for part in package.components}
         for capability in plan_package(package, Names({}), self.target).capabilities:
             losers: dict[str, list[str]] = {}
@@ -151,6 +157,34 @@ class _Checker:
         """A place that an editor can open from the current folder."""
         path, line = entry if file == ENTRY else (posixpath.join(folder, file), line)
         return os.path.normpath(self.root / path), line
+
+
+def _unread_entries(root: Path, path: str, market: Marketplace) -> list[Note]:
+    """Of several lists only the first is read, which loses the plugins that only a later one has."""
+    try:
+        entries = read_list(root, path, market.name).entries
+    except BadManifest as error:
+        return [replace(error.note, error=False, skipped=False)]
+    reason = f"{market.manifest} is the list that is read, and lacks it"
+    return [
+        Note(kind="plugin", name=name, file=path, reason=reason, skipped=True)
+        for name in entries
+        if name not in market.entries
+    ]
+
+
+def _bad_cases(package: Package) -> list[Note]:
+    notes = []
+    for path in package.tree.under("tests") if package.manifest == "plugin.json" else ():
+        try:
+            read_cases(Tree({path: package.tree.files[path]}))
+        except InspanError as error:
+            reason = f"{error.message.removeprefix(f'{path}: ')}; {error.hint}"
+            line = int(found[1]) if (found := re.search(r"\(at line (\d+)", reason)) else 1
+            notes.append(
+                Note(kind="test", name=Path(path).stem, file=path, line=line, reason=reason, error=True)
+            )
+    return notes
 
 
 def _conformance(package: Package, *, listed: bool) -> list[Note]:

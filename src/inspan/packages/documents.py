@@ -98,7 +98,7 @@ def _skill_folders(reading: Reading) -> list[str]:
 def _folders_under(reading: Reading, root: str) -> list[str]:
     """The outermost skill folders below `root`. One inside another is part of it."""
     found = sorted(
-        path.removesuffix(SKILL_FILE) for path in reading.under(root) if path.endswith(f"/{SKILL_FILE}")
+        path.removesuffix(SKILL_FILE) for path in reading.tree.under(root) if path.endswith(f"/{SKILL_FILE}")
     )
     outermost: list[str] = []
     for folder in found:
@@ -119,7 +119,7 @@ def _markdown_files(reading: Reading, kind: str, field: str) -> list[tuple[str, 
 
 
 def _pages_under(reading: Reading, folder: str) -> list[str]:
-    pages = (path for path in reading.under(folder) if path.lower().endswith(".md"))
+    pages = (path for path in reading.tree.under(folder) if path.lower().endswith(".md"))
     return [path for path in pages if not path.endswith("README.md")]
 
 

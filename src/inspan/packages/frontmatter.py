@@ -51,6 +51,8 @@ def parse(text: str) -> Markdown:
 
 def load_yaml(source: str) -> Any:
     """One YAML document. Only true, false, null and numbers that lose nothing are not strings."""
+    if "\xa0" in source:  # pasted from a web page, it would quietly make the field part of its value
+        source = re.sub(r"^([ \t]*[\w-]+:)\xa0", r"\1 ", source, flags=re.M)
     fields = _load_flat(source)
     return _load_events(source) if fields is None else fields
 

@@ -3,9 +3,10 @@
 import posixpath
 
 from inspan.packages.documents import SKILL_FILE
-from inspan.packages.manifest import VENDOR_FIELDS
+from inspan.packages.manifest import MANIFESTS, VENDOR_FIELDS, listed
 from inspan.packages.model import Skill
 from inspan.packages.reading import Reading
+from inspan.packages.text import Flaw, JsonFile, inner_path
 
 _ONE_VENDOR = "only one vendor's harness has this, and it has no portable form"
 _VENDOR_PLACES = {
@@ -27,6 +28,13 @@ _CONFIGS = {
     **dict.fromkeys(("hooks.json", "hooks/hooks.json"), "hook"),
 }
 _FOLDERS = {"skills": "skill", "commands": "skill", "agents": "agent"}
+_DECLARED_KINDS = {
+    "commands": "skill",
+    "agents": "agent",
+    "hooks": "hook",
+    "mcpServers": "mcp",
+    "lspServers": "lsp",
+}
 _NAMESPACES = ("com.", "org.", "io.", "dev.", "net.", "ai.", "app.", "sh.")
 
 
@@ -42,6 +50,7 @@ def name_leftovers(reading: Reading, skills: tuple[Skill, ...]) -> None:
         _name_places(reading)
     if not reading.manifest.selects_skills:
         _name_skills(reading, folders)
+        _name_other_manifests(reading)
 
 
 def _name_declared(reading: Reading) -> None:
@@ -55,6 +64,32 @@ def _name_declared(reading: Reading) -> None:
             for name in value if isinstance(value, dict | list) else [value]:
                 label = str(name.get("name", field) if isinstance(name, dict) else name)
                 reading.note(kind, label.removeprefix("./").rstrip("/"), file, reason, line, skipped=True)
+
+
+def _name_other_manifests(reading: Reading) -> None:
+    """Only one manifest is read, so whatever only another one declares is not delivered."""
+    known = reading.seen | {note.file for note in reading.notes}
+    for path in [path for path in MANIFESTS if path in reading.tree.files][1:]:
+        try:
+            other = JsonFile(path, reading.tree.files[path].data)
+        except Flaw as flaw:
+            reading.note("manifest", path, path, flaw.reason, flaw.line or 1, quiet=True)
+            continue
+        for field, kind in _DECLARED_KINDS.items():
+            for item in listed(other.value.get(field)):
+                if isinstance(item, str):
+                    place = inner_path(item)
+                    is_lost = (
+                        place and reading.has(place) and known.isdisjoint([place, *reading.tree.under(place)])
+                    )
+                else:
+                    is_lost = item not in listed(reading.manifest.fields.get(field))
+                if is_lost:
+                    name, reason = (
+                        item if isinstance(item, str) else field,
+                        "an earlier manifest is the one read",
+                    )
+                    reading.note(kind, name, path, reason, other.line(field), skipped=True)
 
 
 def _name_places(reading: Reading) -> None:
@@ -78,7 +113,7 @@ def _name_places(reading: Reading) -> None:
             else:
                 reason = "another file of the plugin configures these"
             reading.note(kind, path, path, unselected if shared else reason, skipped=True)
-    for path in (*reading.under("commands"), *reading.under("agents")):
+    for path in (*reading.tree.under("commands"), *reading.tree.under("agents")):
         if path not in reading.seen:
             reason = unselected if shared else "it is not a Markdown definition"
             quiet = path.endswith(("README.md", ".gitkeep", "/openai.yaml"))
@@ -115,9 +150,9 @@ def _name_skills(reading: Reading, folders: set[str]) -> None:
             reading.note(
                 "skill", name, path, f"its file must be named {SKILL_FILE}", skipped=True, error=True
             )
-    held = {path.split("/")[1] for path in reading.under("skills") if path.upper().endswith("/SKILL.MD")}
+    held = {path.split("/")[1] for path in reading.tree.under("skills") if path.upper().endswith("/SKILL.MD")}
     held |= {path.split("/")[1] for path in reading.tree.left_out if path.startswith("skills/")}
-    for name in dict.fromkeys(path.split("/")[1] for path in reading.under("skills")):
+    for name in dict.fromkeys(path.split("/")[1] for path in reading.tree.under("skills")):
         path = f"skills/{name}"
         is_folder = path not in reading.tree.files
         if name not in held and (is_folder or (name.endswith(".md") and name != "README.md")):

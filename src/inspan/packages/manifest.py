@@ -98,13 +98,14 @@ def read_manifest(name: str, tree: Tree) -> Manifest:
             reason = "an Agent Plugins package takes its servers from mcp.json alone"
             notes.append(Note(kind="mcp", name=field, file=ENTRY, reason=reason, skipped=True))
         elif field in PORTABLE_FIELDS and field != "skills":
-            fields[field] = _listed(fields.get(field)) + _listed(value)
+            fields[field] = listed(fields.get(field)) + listed(value)
         elif field == "skills" or not fields.get(field):
             fields[field] = value or fields.get(field)
     return manifest
 
 
-def _listed(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
+    """Vendors take one item wherever they take a list."""
     return value if isinstance(value, list) else [value] if value else []
 
 

@@ -8,7 +8,14 @@ from typing import Any
 
 from inspan.errors import InspanError, nearest
 from inspan.packages import limits
-from inspan.packages.manifest import MANIFESTS, PORTABLE_FIELDS, VENDOR_FIELDS, VENDOR_FOLDERS, BadManifest
+from inspan.packages.manifest import (
+    MANIFESTS,
+    PORTABLE_FIELDS,
+    VENDOR_FIELDS,
+    VENDOR_FOLDERS,
+    BadManifest,
+    listed,
+)
 from inspan.packages.model import Entry, Marketplace, Note, Remote
 from inspan.packages.names import MAX_NAME, NAME_RULE, is_safe_name, slug
 from inspan.packages.text import Flaw, JsonFile, decode, inner_path
@@ -33,12 +40,15 @@ def read_marketplace(root: str | os.PathLike[str], name: str | None = None) -> M
         raise InspanError(f"{root} is not a folder", hint="give the folder that holds the marketplace")
     fallback = _safe(name or root.name) or "local"
     path = next((path for path in LOCATIONS if os.path.isfile(root / path)), None)
-    if path is None:
-        return _unlisted(root, fallback)
+    return read_list(root, path, fallback) if path else _from_folders(root, fallback)
+
+
+def read_list(root: Path, path: str, name: str) -> Marketplace:
+    """The marketplace that one of the files at `LOCATIONS` describes."""
     try:
-        return _listed(JsonFile(path, _read(root, path), limits.MARKETPLACE_BYTES), fallback)
+        return _from_list(JsonFile(path, _read(root.resolve(), path), limits.MARKETPLACE_BYTES), name)
     except Flaw as flaw:
-        raise BadManifest(fallback, path, flaw) from None
+        raise BadManifest(name, path, flaw) from None
 
 
 def find_entry(market: Marketplace, name: str) -> Entry:
@@ -90,7 +100,7 @@ def _safe(name: str) -> str:
     return name if is_safe_name(name) else slug(name)[:MAX_NAME].rstrip("-")
 
 
-def _listed(source: JsonFile, fallback: str) -> Marketplace:
+def _from_list(source: JsonFile, fallback: str) -> Marketplace:
     top = source.value
     name = top.get("name", fallback)
     if isinstance(name, str) and not re.search(r"[/\\]|\.\.", name):
@@ -147,10 +157,7 @@ def _entry(item: dict[str, Any], base: str, position: str) -> Entry:
         source = _source(item.get("source"), base)
     except Flaw as flaw:
         problem = flaw.reason
-    keywords: list[object] = []
-    for field in ("keywords", "tags", "category"):
-        if value := item.get(field):
-            keywords += value if isinstance(value, list) else [value]
+    keywords = (word for field in ("keywords", "tags", "category") for word in listed(item.get(field)))
     declared = {field: value for field, value in item.items() if field in _DECLARED}
     if declared.get("strict") is False:  # the entry is the manifest
         declared |= {field: item[field] for field in ("description", "version") if field in item}
@@ -212,7 +219,7 @@ def _folder(path: str) -> str:
     return folder
 
 
-def _unlisted(root: Path, name: str) -> Marketplace:
+def _from_folders(root: Path, name: str) -> Marketplace:
     """A repository with no list: one plugin, or skills, each a plugin and together one named after it."""
     if path := next((path for path in MANIFESTS if os.path.isfile(root / path)), None):
         try:
@@ -241,9 +248,7 @@ def _unlisted(root: Path, name: str) -> Marketplace:
         entries.setdefault(entry.name, entry)
     if name not in entries:
         description = f"Every skill of {name}"
-        entries[name] = Entry(
-            name=name, description=description, declared={"skills": folders, "strict": False}
-        )
+        entries[name] = Entry(name=name, description=description, declared=_only_skills(folders))
     return Marketplace(name=name, entries=entries)
 
 
@@ -256,6 +261,10 @@ def _skill_entry(root: Path, folder: str, name: str) -> Entry:
     except Flaw as flaw:
         return Entry(name=name, problem=f"{file}:{flaw.line or 1}: {flaw.reason}")
     description = _text(page.fields.get("description")).strip()
-    if folder and "../" in page.body:  # it needs its neighbours' files
-        return Entry(name=name, description=description, declared={"skills": [folder], "strict": False})
-    return Entry(name=name, description=description, source=folder)
+    source, skill = ("", folder) if "../" in page.body else (folder, "")  # it may need its neighbours' files
+    return Entry(name=name, description=description, source=source, declared=_only_skills([skill]))
+
+
+def _only_skills(folders: list[str]) -> dict[str, Any]:
+    """A skill's own `agents/` or `hooks/` folder is its support files, and not more components."""
+    return {"skills": [f"./{folder}" for folder in folders], "strict": False}

@@ -151,9 +151,7 @@ class Package(Struct, frozen=True, kw_only=True):
         """A skill's files, `SKILL.md` among them, by their path in its folder. A command has none."""
         if (folder := skill.folder) is None:
             return {}
-        inside = (
-            (path[len(folder) :], file) for path, file in self.tree.files.items() if path.startswith(folder)
-        )
+        inside = ((path[len(folder) :], self.tree.files[path]) for path in self.tree.under(folder))
         # With its manifest there, Claude Code would load the folder as a plugin, hooks and servers included.
         return {path: file for path, file in inside if not path.lower().startswith(".claude-plugin/")}
 

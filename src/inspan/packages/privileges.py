@@ -18,7 +18,7 @@ _COMMAND_BLOCK = r"```!(.*?)(?:```|\Z)"
 _STRAY_COMMAND = r"!(?<=\S!)`(?=([^`]+)`)"
 _GEMINI_COMMANDS = r"!\{([^}]*)"
 # The spellings that some harness expands, whether or not the plugin's own format does.
-_VARIABLES = r"\$\{?(?:env:)?([A-Za-z_]\w*)|\{env:([^}]*)\}|\{(file:[^}]*)\}"
+_VARIABLES = r"\$\{?(?:env:)?([A-Za-z_]\w*)|\{env:([^{}]*)\}|\{(file:[^{}]*)\}"
 _FIELDS = {
     "hooks": "runs the hooks",
     "mcpServers": "starts the servers",
@@ -39,9 +39,8 @@ def privileges(package: Package) -> list[Privilege]:
     ]
     for server in package.servers:
         found += (Privilege("mcp", server.name, *claim) for claim in _server_claims(server))
-    nested = [path for path in package.tree.files if path.endswith(f"/{SKILL_FILE}")]
     for skill in package.skills:
-        for page in _pages(package, skill, nested):
+        for page in _pages(package, skill):
             found += (Privilege("skill", skill.name, *claim) for claim in _skill_claims(page, skill))
     for agent in package.agents:
         found += (Privilege("agent", agent.name, *claim) for claim in _field_claims(agent.frontmatter))
@@ -76,11 +75,11 @@ def _server_claims(server: Server) -> Iterator[tuple[str, str]]:
         yield "sends", f"{', '.join(dict.fromkeys(map(''.join, variables)))} to {host}"
 
 
-def _pages(package: Package, skill: Skill, skill_files: list[str]) -> Iterator[Markdown]:
+def _pages(package: Package, skill: Skill) -> Iterator[Markdown]:
     """The skill's own text, and each SKILL.md inside its folder, which several harnesses load as well."""
     yield Markdown(skill.frontmatter, skill.body)
-    for path in skill_files if skill.folder is not None else ():
-        if path != skill.file and path.startswith(skill.folder or ""):
+    for path in package.tree.under(skill.folder) if skill.folder is not None else ():
+        if path != skill.file and path.endswith(f"/{SKILL_FILE}"):
             data = package.tree.files[path].data
             try:
                 yield parse(decode(data))

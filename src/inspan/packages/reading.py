@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from inspan.packages.manifest import Manifest
+from inspan.packages.manifest import Manifest, listed
 from inspan.packages.model import Note
 from inspan.packages.names import qualified, slug, suffix
 from inspan.packages.text import Flaw, JsonFile, inner_path
@@ -33,17 +33,12 @@ class Reading:
         except Flaw as flaw:
             self.note(kind, name, file, flaw.reason, flaw.line or line, skipped=True, error=True)
 
-    def under(self, folder: str) -> list[str]:
-        prefix = f"{folder}/" if folder else ""
-        return [path for path in self.tree.files if path.startswith(prefix)]
-
     def has(self, path: str) -> bool:
-        return path in self.tree.files or bool(self.under(path))
+        return path in self.tree.files or bool(self.tree.under(path))
 
     def declared(self, kind: str, field: str) -> Iterator[str | dict[str, Any]]:
         """What the manifest gives for a field: paths that exist in the plugin, and inline objects."""
-        given = self.manifest.fields.get(field) or []
-        for item in given if isinstance(given, list) else [given]:
+        for item in listed(self.manifest.fields.get(field)):
             path = inner_path(item.removeprefix("${CLAUDE_PLUGIN_ROOT}/")) if isinstance(item, str) else None
             if isinstance(item, dict):
                 yield item

@@ -124,7 +124,7 @@ def _respell(value: Any, depth: int = 0) -> Any:
         return str(value).lower()
     if not isinstance(value, str) or "${" not in value:
         return value
-    if asked := re.search(r"\$\{(?:user_config\.|input:)[^}]*\}", value):
+    if asked := re.search(r"\$\{(?:user_config\.|input:)[^{}]*\}", value):
         raise Flaw(f"it needs {asked[0]}, which only its vendor's installer asks for")
     return re.sub(r"\$\{(?:env:|(?:CLAUDE|CODEX|COPILOT|CURSOR)_(?=PLUGIN_(?:ROOT|DATA)\}))", "${", value)
 

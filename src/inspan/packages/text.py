@@ -53,7 +53,13 @@ class JsonFile:
             raise Flaw("it is nested too deeply") from None
         except msgspec.DecodeError as error:
             reason, _, byte = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
-            line = self._text.encode().count(b"\n", 0, int(byte[:-1]) if byte else -1) + 1
+            encoded = self._text.encode()
+            offset = int(byte[:-1]) if byte else len(encoded.rstrip())
+            if not encoded.strip():
+                reason = "the file is empty"
+            elif encoded[offset : offset + 2] in (b"//", b"/*"):
+                reason = "it has a comment"
+            line = encoded.count(b"\n", 0, offset) + 1
             raise Flaw(f"it is not valid JSON: {reason.lower()}", line) from None
         if not isinstance(value, dict):
             raise Flaw("it must hold a JSON object")
@@ -94,5 +100,5 @@ def typed(value: object, shape: Any, label: str = "") -> Any:
     except msgspec.ValidationError as error:
         reason, _, place = str(error).partition(" - at `$")
         field = (label + place.rstrip("`")).lstrip(".")
-        reason = reason[0].lower() + reason[1:].replace("`str`", "`string`")
+        reason = reason[0].lower() + reason[1:].replace("`str", "`string").replace("`float", "`number")
         raise Flaw(f"`{field}`: {reason}" if field else reason) from None

@@ -1,5 +1,7 @@
 """A plugin's bytes, in memory: what the store keeps and the reader parses."""
 
+from bisect import bisect_left
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -10,10 +12,21 @@ class File(Struct, frozen=True, array_like=True):
     executable: bool = False
 
 
-class Tree(Struct, frozen=True):
+class Tree(Struct, frozen=True, dict=True):
     files: dict[str, File]
     """By relative POSIX path, sorted. A link that stays inside the plugin is stored as its content."""
     left_out: dict[str, str] = {}
     """Paths that were not taken, each with the reason."""
     declared: dict[str, Any] = {}
     """What the marketplace entry adds to, or says in place of, the plugin's manifest."""
+
+    def under(self, folder: str) -> list[str]:
+        """The files below a folder, which is empty for the root."""
+        if not (folder := folder.rstrip("/")):
+            return self._paths
+        # "0" is the character after "/".
+        return self._paths[bisect_left(self._paths, f"{folder}/") : bisect_left(self._paths, f"{folder}0")]
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return sorted(self.files)
