@@ -1,4 +1,4 @@
-"""What is delivered but not yet in effect, read from each harness's own trust records. We never write those."""
+"""What is delivered but not yet in effect, by each harness's own trust records. We never write those."""
 
 from collections.abc import Callable, Collection, Iterator
 from hashlib import sha256
@@ -92,7 +92,7 @@ def _copilot(root: Path, folder: Path, kinds: set[str]) -> _Findings:
     trusted = _members(read_settings(folder / "config.json", "trustedFolders"))
     if (held := _name(kinds, mcp="MCP servers", hook="hooks")) and not any(map(root.is_relative_to, trusted)):
         yield (
-            f"it leaves out {held} until you trust this folder, and --trust-folder in a subdirectory is not enough",
+            f"it leaves out {held} until you trust this folder; in a subdirectory, --trust-folder will not do",
             "start copilot at the project's root, and trust the folder for future sessions",
         )
 

@@ -1,8 +1,9 @@
 """How each harness's command line is pointed at a mock model for one headless turn."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
@@ -20,10 +21,20 @@ class Recipe:
     """Given the mock's origin, the scratch project and the scratch home."""
     tools: Mapping[str, tuple[str, Mapping[str, str]]]
     """Per portable alias: the native tool, and its arguments as templates."""
+    listings: Mapping[str, tuple[str, str]]
+    """Per kind: patterns for the part of a request that lists it, and for one entry with `NAME` in it."""
     unattended: tuple[str, ...] = ()
     """Flags that answer the harness's own permission prompts."""
     prompt_flag: tuple[str, ...] = ()
-    mcp_prefix: Callable[[str], str] = field(default=lambda server: f"{server}_")
+    survey_flags: tuple[str, ...] = ()
+    """Flags under which it lists everything, where it would otherwise let the model search."""
+
+    def times_listed(self, kind: str, name: str, text: str) -> int:
+        """How often a request's text offers the model a skill or an agent, or the tools of an MCP server."""
+        section, entry = self.listings[kind]
+        if section:
+            text = "\n".join(re.findall(section, text, re.S))
+        return len(re.findall(entry.replace("NAME", name.replace("-", "[-_]")), text, re.M))
 
     def call(self, alias: str, **values: str) -> MockCall | None:
         """A native call, from `command`, `path`, `content` or `query`. None without such a tool."""
@@ -46,9 +57,10 @@ def _claude(origin: str, project: Path, home: Path) -> Wiring:
 
 def _codex(origin: str, project: Path, home: Path) -> Wiring:
     provider = f'{{name="mock",base_url="{origin}/v1",wire_api="responses",env_key="MOCK_KEY"}}'
-    options = ["-c", "model_provider=mock", "-c", f"model_providers.mock={provider}"]
     # This model has `apply_patch`, and is not in code mode.
-    return ["exec", "--json", "--trust", "-m", "gpt-5.5", *options], {"MOCK_KEY": "mock"}
+    settings = ["model=gpt-5.5", "model_provider=mock", f"model_providers.mock={provider}"]
+    settings += ["analytics.enabled=false", "features.plugins=false"]
+    return ["exec", "--json", "--trust", *(f"--config={each}" for each in settings)], {"MOCK_KEY": "mock"}
 
 
 def _opencode(origin: str, project: Path, home: Path) -> Wiring:
@@ -112,45 +124,62 @@ def _tools(
 
 
 _PATCH = "*** Begin Patch\n*** Add File: {path}\n+{content}\n*** End Patch\n"
-RECIPES = {
-    recipe.label: recipe
-    for recipe in (
-        Recipe(
-            "claude",
-            "claude",
-            _claude,
-            _tools("Bash", "Read", "Write", "Grep", "file_path"),
-            unattended=("--allowedTools", "Bash,Read,Write,Edit,Grep,Glob,Skill"),
-            prompt_flag=("-p",),
-            mcp_prefix=lambda server: f"mcp__{server}__",
-        ),
-        Recipe(
-            "codex",
-            "codex",
-            _codex,
-            {"shell": ("exec_command", {"cmd": "{command}"}), "file.write": ("apply_patch", {"": _PATCH})},
-            unattended=("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust"),
-            mcp_prefix=lambda server: f"mcp__{server.replace('-', '_')}",
-        ),
-        Recipe("opencode1", "opencode", _opencode, _tools("bash", "read", "write", "grep", "filePath")),
-        Recipe("opencode2", "opencode", _opencode2, _tools("shell", "read", "write", "grep", "path")),
-        Recipe(
-            "gemini",
-            "gemini",
-            _gemini,
-            _tools("run_shell_command", "read_file", "write_file", "grep_search", "file_path"),
-            unattended=("--yolo",),
-            prompt_flag=("-p",),
-            mcp_prefix=lambda server: f"mcp_{server}_",
-        ),
-        Recipe(
-            "copilot",
-            "copilot",
-            _copilot,
-            _tools("bash", "view", "create", "grep", "path", "file_text"),
-            unattended=("--allow-all-tools",),
-            prompt_flag=("-p",),
-            mcp_prefix=lambda server: f"{server}-",
-        ),
-    )
-}
+_SKILL_TAG = ("", "<name>NAME</name>")
+_OPENCODE_AGENT = ("", "^- NAME: ")
+_ROWS = (
+    Recipe(
+        "claude",
+        "claude",
+        _claude,
+        _tools("Bash", "Read", "Write", "Grep", "file_path"),
+        {
+            "skill": ("The following skills are available.*", "^- NAME(?:: |$)"),
+            "agent": ("Available agent types for.*?(?:The following skills are|$)", "^- NAME: "),
+            "mcp": ("", "^mcp__NAME__"),
+        },
+        unattended=("--allowedTools", "Bash,Read,Write,Edit,Grep,Glob,Skill"),
+        prompt_flag=("-p",),
+    ),
+    Recipe(
+        "codex",
+        "codex",
+        _codex,
+        {"shell": ("exec_command", {"cmd": "{command}"}), "file.write": ("apply_patch", {"": _PATCH})},
+        {"skill": ("", r"/NAME/SKILL\.md\)$"), "agent": ("", r"^NAME: \{"), "mcp": ("", "^mcp__NAME$")},
+        unattended=("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust"),
+        survey_flags=("--model", "mock"),
+    ),
+    Recipe(
+        "opencode1",
+        "opencode",
+        _opencode,
+        _tools("bash", "read", "write", "grep", "filePath"),
+        {"skill": _SKILL_TAG, "agent": _OPENCODE_AGENT, "mcp": ("", "^NAME_")},
+    ),
+    Recipe(
+        "opencode2",
+        "opencode",
+        _opencode2,
+        _tools("shell", "read", "write", "grep", "path"),
+        {"skill": _SKILL_TAG, "agent": _OPENCODE_AGENT, "mcp": ("", r'tools(?:\["|\.)NAME["[.]')},
+    ),
+    Recipe(
+        "gemini",
+        "gemini",
+        _gemini,
+        _tools("run_shell_command", "read_file", "write_file", "grep_search", "file_path"),
+        {"skill": _SKILL_TAG, "agent": ("", "^- NAME -> "), "mcp": ("", "^mcp_NAME_")},
+        unattended=("--yolo",),
+        prompt_flag=("-p",),
+    ),
+    Recipe(
+        "copilot",
+        "copilot",
+        _copilot,
+        _tools("bash", "view", "create", "grep", "path", "file_text"),
+        {"skill": _SKILL_TAG, "agent": ("", r"^- \*\*NAME\*\*: "), "mcp": ("", r"^NAME-\S+$")},
+        unattended=("--allow-all-tools",),
+        prompt_flag=("-p",),
+    ),
+)
+RECIPES = {recipe.label: recipe for recipe in _ROWS}

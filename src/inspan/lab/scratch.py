@@ -63,11 +63,11 @@ class Scratch:
         self.isolated = isolate()
         self.execute(["git", "init", "--quiet"])
 
-    def find_clis(self) -> dict[str, Cli]:
+    def find_clis(self, harnesses: Sequence[str]) -> dict[str, Cli]:
         """The harness CLIs on the scratch `PATH`, by label. Both lines of OpenCode may be there."""
         found: dict[str, Cli] = {}
         for name in ("claude", "codex", "opencode", "opencode2", "gemini", "copilot"):
-            if program := which(name, path=self.env["PATH"]):
+            if name.removesuffix("2") in harnesses and (program := which(name, path=self.env["PATH"])):
                 if name == "opencode":
                     second = re.search(r"(?<![\d.])[2-9]\.\d+\.\d+", self.execute([program, "--version"])[1])
                     name = "opencode2" if second else "opencode1"

@@ -1,0 +1,91 @@
+"""`plugin test`: one plugin, installed in a scratch project for each harness CLI on this machine."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.harnesses.target import HARNESSES, NOT_RUN, NOT_RUN_NOTE
+from inspan.install.report import PluginReport
+from inspan.lab.cases import Case, read_cases
+from inspan.lab.clis import RECIPES
+from inspan.lab.observe import Observation, Observer, Outcome, Silent
+from inspan.lab.scratch import Cli, Scratch
+from inspan.lab.watch import BACKSTOP, MARKET, Watch
+from inspan.packages.model import Note, Package
+
+
+class Run(Struct, frozen=True):
+    harness: str
+    cli: str
+    """The harness's name, but for OpenCode, whose two lines are `opencode1` and `opencode2`."""
+    outcome: Outcome
+    why: str = ""
+    observations: list[Observation] = []
+
+
+class Examination(Struct, frozen=True):
+    name: str
+    passed: bool
+    isolated: bool
+    """Whether the system let the runs be cut off from the network."""
+    runs: list[Run]
+    skipped: list[Note]
+    """What no harness was given, and so none was asked about."""
+
+
+def examine(
+    package: Package, harnesses: Sequence[str] | None = None, *, path: str | None = None
+) -> Examination:
+    """It takes the calling thread off the network. `path` is searched for CLIs in place of `PATH`."""
+    cases, chosen = read_cases(package.tree), [each for each in HARNESSES if each in (harnesses or HARNESSES)]
+    with TemporaryDirectory(prefix="inspan-lab-", ignore_cleanup_errors=True) as folder:
+        finder = Scratch(Path(folder, "finder"), path)
+        clis = finder.find_clis(chosen)
+
+        def run(cli: Cli) -> Run:
+            return _run(Scratch(Path(folder, cli.recipe.label), path), cli, package, cases, chosen)
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+            done = list(pool.map(run, clis.values()))
+    runs = []
+    for harness in chosen:
+        runs += [each for each in done if each.harness == harness] or [_absent(harness)]
+    passed = all(each.outcome != "mismatch" for each in runs)
+    skipped = [note for note in package.notes if note.skipped]
+    return Examination(package.name, passed, finder.isolated, runs, skipped)
+
+
+def _absent(harness: str) -> Run:
+    drivable = any(recipe.harness == harness for recipe in RECIPES.values())
+    why = "it is not on PATH" if drivable else NOT_RUN_NOTE if harness in NOT_RUN else "it has no driver"
+    return Run(harness, harness, "not run", why)
+
+
+def _run(scratch: Scratch, cli: Cli, package: Package, cases: list[Case], harnesses: list[str]) -> Run:
+    """All the chosen harnesses are installed together, since some read each other's files."""
+    watch = Watch(scratch.project.parent, package)
+    plugins = [f"{name}@{MARKET}" for name in (package.name, *([BACKSTOP] if cases else []))]
+    _inspan(scratch, "market", "add", str(watch.market))
+    _inspan(scratch, "add", *plugins, "--trust", "--harness", ",".join(harnesses))
+    planned = _inspan(scratch, "plugin", "inspect", package.name, "--json")
+    capabilities = msgspec.json.decode(planned, type=PluginReport).capabilities
+    harness, label = cli.recipe.harness, cli.recipe.label
+    try:
+        observations = Observer(scratch, cli, package, watch).observe(capabilities, cases)
+    except Silent as output:
+        return Run(harness, label, "mismatch", f"it never called the model: {output}")
+    failed = any(each.outcome == "mismatch" for each in observations)
+    return Run(harness, label, "mismatch" if failed else "ok", "", observations)
+
+
+def _inspan(scratch: Scratch, *arguments: str) -> str:
+    code, output = scratch.inspan(*arguments)
+    if code != 0:
+        raise InspanError(f"`inspan {arguments[0]}` failed in the scratch project:\n{output.strip()}")
+    return output

@@ -1,0 +1,43 @@
+"""The plugin that an author's command is about: a folder, or a marketplace's entry."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from inspan.errors import InspanError
+from inspan.install import catalog
+from inspan.install.checkout import Checkout
+from inspan.install.markets import BUNDLED_NAME
+from inspan.install.trust import Request, is_approved
+from inspan.packages.model import Package
+from inspan.packages.names import MAX_NAME, is_safe_name, slug
+from inspan.packages.privileges import privileges
+from inspan.packages.read import read_package
+from inspan.packages.scan import read_tree
+
+
+def from_folder(folder: Path) -> Package:
+    tree = read_tree(folder)
+    package = read_package(slug(folder.resolve().name[:MAX_NAME]) or "plugin", tree)
+    if package.manifest is None and not package.components:
+        raise InspanError(f"{folder} is not a plugin", hint="give the folder that holds plugin.json")
+    if package.manifest_name and is_safe_name(package.manifest_name):
+        return read_package(package.manifest_name, tree)
+    return package
+
+
+def from_market(checkout: Checkout, spec: str, approve: Callable[[Request], bool]) -> Package:
+    """Someone else's hooks and servers run only once approved. An approval given here is not kept."""
+    if "/" in spec or spec.startswith("."):
+        raise InspanError(f"there is no folder {spec}", hint="give a plugin's folder, or PLUGIN@MARKET")
+    plugin = catalog.inspect(checkout, spec, None)
+    # The whole plugin is tested, and so asked about, even where the project takes only part of it.
+    package = read_package(plugin.name, checkout.sources.tree(plugin.name, plugin.pin))
+    request = Request(plugin.name, plugin.market, plugin.pin.digest, privileges(package))
+    approved = plugin.market == BUNDLED_NAME or is_approved(
+        checkout.scope.home, request.digest, request.privileges
+    )
+    if not (approved or approve(request)):
+        raise InspanError(
+            f"{plugin.name} is not approved, so it was not run", hint="review it, and add --trust"
+        )
+    return package

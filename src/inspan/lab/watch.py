@@ -1,0 +1,109 @@
+"""A marketplace of two: the plugin, its handlers made to leave a record, and a hook that stops any call."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from inspan.packages.manifest import PLUGIN_SCHEMA
+from inspan.packages.model import Hook, Package, VendorHook
+from inspan.packages.text import decode
+from inspan.packages.tree import File
+
+MARKET = "lab"
+BACKSTOP = "zz-backstop"
+STOPPED = "the lab stopped this call"
+
+
+class Record(Struct, frozen=True):
+    """One run of a handler."""
+
+    hook: str
+    exit_code: int | None
+    """None when it did not finish."""
+    output: str
+
+
+class Watch:
+    def __init__(self, folder: Path, package: Package) -> None:
+        self.market, self._records, self._flag = folder / "market", folder / "records", folder / "stop"
+        self._hooks: list[str] = []
+        self._records.mkdir()
+        files, declared = dict(package.tree.files), json.loads(json.dumps(package.tree.declared))
+        for hook in (*package.hooks, *package.vendor_hooks):
+            if hook.file in files:
+                document = json.loads(decode(files[hook.file].data))
+                self._wrap(hook, document)
+                files[hook.file] = File(json.dumps(document).encode())
+            else:
+                self._wrap(hook, declared)
+        stop = f"[ ! -e {shlex.quote(self._flag.as_posix())} ] || {{ echo {STOPPED} >&2; exit 3; }}"
+        group = {"effect": "deny", "hooks": [{"type": "command", "command": stop}]}
+        entries = [
+            {**declared, "name": package.name, "source": "./plugin"},
+            {"name": BACKSTOP, "source": "./stop"},
+        ]
+        documents = {
+            "marketplace.json": {"name": MARKET, "plugins": entries},
+            "stop/plugin.json": {"$schema": PLUGIN_SCHEMA, "name": BACKSTOP},
+            "stop/hooks.json": {"hooks": {"PreToolUse": [group]}},
+        }
+        files = {f"plugin/{path}": file for path, file in files.items()}
+        files |= {path: File(json.dumps(document).encode()) for path, document in documents.items()}
+        (self.market / "plugin").mkdir(parents=True)
+        for path, file in files.items():
+            (self.market / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.market / path).write_bytes(file.data)
+            (self.market / path).chmod(0o755 if file.executable else 0o644)
+
+    def watches(self, hook: str) -> bool:
+        return hook in self._hooks
+
+    def stop_calls(self) -> None:
+        """From now on the plugin's hooks still judge each call, but none runs."""
+        self._flag.touch()
+
+    def take_records(self) -> list[Record]:
+        """Those since the last time."""
+        records = []
+        for folder in sorted(self._records.iterdir()):
+            texts = {file.name: file.read_text("utf-8", "replace") for file in folder.iterdir()}
+            code = int(texts["code"]) if texts.get("code") else None
+            hook = self._hooks[int(folder.name.partition(".")[0])]
+            records.append(Record(hook, code, (texts.get("out", "") + texts.get("err", "")).strip()))
+            folder.rename(self.market / folder.name)
+        return records
+
+    def _wrap(self, hook: Hook | VendorHook, document: object) -> None:
+        for handler in hook.handlers:
+            written = _command_of(handler) if isinstance(handler, dict) else handler.command
+            same = (each for each in _handlers(document, hook.event) if _command_of(each) == written)
+            if not written or (found := next(same, None)) is None:
+                continue
+            line = shlex.join([written, *map(str, found.pop("args"))]) if "args" in found else written
+            template = shlex.quote(f"{self._records.as_posix()}/{len(self._hooks)}.XXXXXX")
+            found["bash" if found.get("bash") else "command"] = (
+                f'record=$(mktemp -d {template}); (\n{line}\n) >"$record/out" 2>"$record/err"; code=$?; '
+                'cat "$record/out"; cat "$record/err" >&2; echo $code >"$record/code"; exit $code'
+            )
+            self._hooks.append(hook.name)
+
+
+def _command_of(handler: dict[str, Any]) -> str:
+    command = handler.get("bash") or handler.get("command")
+    return command if isinstance(command, str) else ""
+
+
+def _handlers(value: object, event: str, *, inside: bool = False) -> Iterator[dict[str, Any]]:
+    """Every object under a key named for the event, in any dialect."""
+    if isinstance(value, dict):
+        if inside:
+            yield value
+        for key, member in value.items():
+            yield from _handlers(member, event, inside=inside or key == event)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _handlers(member, event, inside=inside)
