@@ -1,6 +1,11 @@
 import json
+import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -19,6 +24,26 @@ def findings(root, level):
     return [
         (each.file.removeprefix(f"{root}/"), each.line, each.reason) for each in found if each.level == level
     ]
+
+
+def test_the_manuals_first_commands_work_in_a_row(world, monkeypatch):
+    programs = world.root / "bin"  # no harness is on this PATH
+    programs.mkdir()
+    (programs / "python3").symlink_to(os.path.realpath(sys.executable))
+    for name in ("git", "sh"):
+        (programs / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(programs))
+    manual = (Path(__file__).parents[2] / "docs/writing-plugins.md").read_text("utf-8")
+    folder = world.root
+    for line in re.findall(r"^\$ (.*)", manual, re.M):
+        program, *words = shlex.split(line, comments=True)
+        if program == "inspan":
+            world.run(*words, cwd=folder)
+        else:
+            folder = (folder / words[-1]).resolve()
+            folder.mkdir(exist_ok=True)
+    assert "release-editor" in (folder / ".agents/skills/release-notes/SKILL.md").read_text()
+    assert "A person publishes" in (folder / "AGENTS.md").read_text()
 
 
 def test_a_new_plugin_has_one_of_each_capability_and_no_flaw(tmp_path):
@@ -108,8 +133,8 @@ def test_check_gives_the_file_and_line_of_an_error(tmp_path, files, place, cause
 
 def test_sound_references_and_examples_pass(tmp_path):
     body = (
-        "[a](my%20file.md) [b](<my file.md>) [c](../y/) [d](https://x.test/a) [e](#top) `[f](gone.md)` flow:y\n"
-        "```\n[g](gone.md) ${PLUGIN_ROOT}/gone\n```\nRead ${PLUGIN_ROOT}/skills/y/SKILL.md.\n"
+        "[a](my%20file.md) [b](<my file.md>) [c](../y/) [d](https://x.test/a) [e](#top) `[f](gone.md)`\n"
+        "flow:y\n```\n[g](gone.md) ${PLUGIN_ROOT}/gone\n```\nRead ${PLUGIN_ROOT}/skills/y/SKILL.md.\n"
     )
     files = skill("x", "invoke: {model: false}\n", body) | skill("y") | {"skills/x/my file.md": ""}
     write(tmp_path, STANDARD | files)
