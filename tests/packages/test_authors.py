@@ -30,7 +30,7 @@ def test_the_manuals_first_commands_work_in_a_row(world, monkeypatch):
     programs = world.root / "bin"  # no harness is on this PATH
     programs.mkdir()
     (programs / "python3").symlink_to(os.path.realpath(sys.executable))
-    for name in ("git", "sh"):
+    for name in ("git", "sh", "env", "cat", "tee", "mktemp"):
         (programs / name).symlink_to(shutil.which(name))
     monkeypatch.setenv("PATH", str(programs))
     manual = (Path(__file__).parents[2] / "docs/writing-plugins.md").read_text("utf-8")
