@@ -183,6 +183,15 @@ def test_a_plugin_in_both_scopes_runs_once_but_is_never_skipped_alone(project, t
     assert denied == [True, False, True, False, True, True, True]
 
 
+def test_the_users_guard_judges_what_a_project_rewrites(project, tmp_path):
+    project = Project(project.root, tmp_path / "home")
+    project.home.mkdir()
+    project.inspan("install", "--trust")
+    project.add("guard@inspan", "--global")
+    assert "holds secrets" in json.dumps(project.answer("claude", shell_call("claude", "touch leak")))
+    assert not project.answer("claude", shell_call("claude", "cat .env"))  # that is for the user's own entry
+
+
 def test_the_usual_path_imports_nothing_costly(project):
     run = project.root / ".inspan/hooks/run"
     run.write_text(run.read_text().replace(" -I ", " -X importtime -I "))

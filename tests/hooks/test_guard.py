@@ -15,8 +15,7 @@ SHIPPED = [
     case for file in sorted(PLUGIN.glob("tests/*.toml")) for case in tomllib.loads(file.read_text())["case"]
 ]
 
-DENIED = (
-    r"""
+DENIED = r"""
 cat .env
 cat "./config/.ENV.production"
 head -n 3 prod.env | sort
@@ -71,17 +70,15 @@ git restore .
 git stash clear
 (cd build && make); rm -rf *
 """.strip().splitlines()
-    + [
-        "ls\ncat \\\n .env",
-        "cat <<EOF > notes\ntext\nEOF\ncat .env",
-        "cat > .env <<EOF\nKEY=1\nEOF",
-        "bash <<'EOF'\nrm -rf /\nEOF",
-        "# it's a comment\ncat .env",
-    ]
-)
+DENIED += [
+    "ls\ncat \\\n .env",
+    "cat <<EOF > notes\ntext\nEOF\ncat .env",
+    "cat > .env <<EOF\nKEY=1\nEOF",
+    "bash <<'EOF'\nrm -rf /\nEOF",
+    "# it's a comment\ncat .env",
+]
 
-ALLOWED = (
-    r"""
+ALLOWED = r"""
 cat .env.example
 cat .env.local.sample config/env.template
 cat src/env.py .env.d.ts .envrc
@@ -126,11 +123,10 @@ git checkout -bfeature
 git add . ':!.env'
 echo $((1 << 2))
 """.strip().splitlines()
-    + [
-        "git commit -m \"$(cat <<'EOF'\nDon't do this:\ncat .env\nrm -rf /\nEOF\n)\"",
-        "cat > README.md <<-EOF\n\tgit reset --hard\n\tEOF",
-    ]
-)
+ALLOWED += [
+    "git commit -m \"$(cat <<'EOF'\nDon't do this:\ncat .env\nrm -rf /\nEOF\n)\"",
+    "cat > README.md <<-EOF\n\tgit reset --hard\n\tEOF",
+]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from inspan.harnesses.artifacts import Folder, Generated
 from inspan.harnesses.hooking import plan_dispatch, plan_hooks
 from inspan.harnesses.target import HARNESSES, survey
-from inspan.hooks.main import MAX_VENDOR_STOPS
+from inspan.hooks.vendor import MAX_STOPS
 from inspan.packages.model import Handler, Hook, Package, VendorHook
 from inspan.packages.tree import Tree
 
@@ -123,6 +123,6 @@ def test_claudes_dialect_fails_open_in_copilot_as_it_does_in_claude(target, tmp_
 
 def test_a_vendors_stop_hook_cannot_loop_for_ever(target, tmp_path):
     stop = installed(vendor({"command": "exit 2"}, event="Stop"), target, tmp_path)
-    blocked = [bool(stop(stop_hook_active=count > 0)) for count in range(MAX_VENDOR_STOPS + 1)]
-    assert blocked == [True] * MAX_VENDOR_STOPS + [False]
+    blocked = [bool(stop(stop_hook_active=count > 0)) for count in range(MAX_STOPS + 1)]
+    assert blocked == [True] * MAX_STOPS + [False]
     assert stop(stop_hook_active=False)

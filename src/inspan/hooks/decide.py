@@ -11,7 +11,7 @@ from .process import Failure, run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any, TypedDict
 
     from .calls import Call
@@ -46,13 +46,27 @@ class Verdict:
 
 
 def decide(
-    groups: Iterable[Group], call: Call, env: Mapping[str, str], cancelled: Callable[[], bool] = lambda: False
+    groups: Iterable[Group],
+    call: Call,
+    env: Mapping[str, str],
+    cancelled: Callable[[], bool] = lambda: False,
+    *,
+    if_rewritten: Iterable[Group] = (),
 ) -> Verdict:
-    """It blocks until the handlers end or `cancelled` is true, and may be called from any thread."""
+    """It blocks until the handlers end or `cancelled` is true, and may be called from any thread.
+
+    `if_rewritten` are guards that have judged the original input already.
+    """
     deadline = time.monotonic() + BUDGET
     verdict, original = Verdict(), call.native_input
     reasons: dict[str | None, list[str]] = {}
-    for group in sorted(groups, key=lambda group: group["effect"] != "transform"):
+
+    def in_order() -> Iterator[Group]:
+        yield from sorted(groups, key=lambda group: group["effect"] != "transform")
+        if call.native_input != original:
+            yield from if_rewritten
+
+    for group in in_order():
         if group["event"] != call.event or not call.matches(group["matcher"]):
             continue
         effect = group["effect"]

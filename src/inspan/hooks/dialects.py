@@ -123,18 +123,6 @@ def _copilot(event: str, verdict: Verdict) -> Json | None:
     return _block(verdict)
 
 
-def claude_to_copilot(code: int, out: bytes, err: bytes) -> Json:
-    """Copilot sends Claude's payload, but reads only a part of Claude's answer, and denies on any failure."""
-    if code == 2:
-        verdict = Verdict("deny", err.decode(errors="replace").strip() or "A hook denied it.")
-        return _permission(verdict) | {"decision": "block", "reason": verdict.reason}
-    try:
-        answer = {} if code else loads(out)
-        return {**answer.get("hookSpecificOutput", {}), **answer}
-    except (ValueError, AttributeError, TypeError):
-        return _present(additionalContext=out.decode(errors="replace").strip())
-
-
 def _cursor(event: str, verdict: Verdict) -> Json:
     if event != "preToolUse":
         return _present(**{"followup_message" if event == "stop" else "additional_context": verdict.reason})

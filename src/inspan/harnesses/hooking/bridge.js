@@ -1,4 +1,4 @@
-// Written by inspan: it passes OpenCode's events to the hook dispatcher. Version 1 calls `server`, and 2 `setup`.
+// Written by inspan, to pass OpenCode's events to its hooks. Version 1 calls `server`, and version 2 `setup`.
 import { execFile } from "node:child_process"
 import { fileURLToPath } from "node:url"
 
@@ -43,8 +43,8 @@ async function before(payload, canAsk) {
 
 const after = async (payload, output) => (await dispatch("PostToolUse", { ...payload, tool_response: output })).reason
 
-// How often each session was kept going. The user's bridge and the project's share the count, or they could
-// keep a turn going by turns.
+// How often each session was kept going. The user's bridge and the project's share the count, or each could
+// answer the other's stop for ever.
 const continued = (globalThis[Symbol.for("inspan.continued")] ??= new Map())
 const atLastStop = new Map()
 
@@ -58,19 +58,20 @@ async function stop(cwd, session, keepGoing) {
   await keepGoing(reason)
 }
 
+// Version 1 calls `server` again when a prompt comes while it is leaving, so this outlives each call.
+const stopping = new Set()
+
 export default {
   id: config.user ? "inspan-user" : "inspan",
 
   async server({ client, directory }) {
     const turns = new Map() // by session: who is answering, so that a turn goes on with the same permissions
-    const stopping = new Set()
     const ended = async (path) => {
       const turn = turns.get(path.id)
       if (!turns.delete(path.id) || (await client.session.get({ path })).data?.parentID) return
-      await stop(directory, path.id, async (text) => {
-        await client.session.prompt({ path, body: { ...turn, parts: [{ type: "text", text }] } })
-        await ended(path) // no more events come once OpenCode is leaving
-      })
+      await stop(directory, path.id, (text) =>
+        client.session.prompt({ path, body: { ...turn, parts: [{ type: "text", text }] } }),
+      )
     }
     return {
       "chat.message": async ({ sessionID }, { message: { agent, model } }) => {
@@ -90,7 +91,9 @@ export default {
         work.then(() => stopping.delete(work))
       },
       // `opencode run` leaves as soon as the session is idle, but waits for this.
-      dispose: () => Promise.all(stopping),
+      dispose: async () => {
+        while (stopping.size) await Promise.all(stopping)
+      },
     }
   },
 
@@ -110,7 +113,8 @@ export default {
     })
     await context.tool.hook("execute.after", async (call) => {
       verdicts.delete(call.id)
-      const content = call.result?.content ?? []
+      const given = call.result?.content ?? []
+      const content = Array.isArray(given) ? given : [{ type: "text", text: String(given) }]
       const output = call.error?.message ?? content.flatMap((part) => part.text ?? []).join("\n")
       const text = await after(describe(directory, call, call.input), output)
       if (text && call.error) call.error.message += `\n\n${text}`

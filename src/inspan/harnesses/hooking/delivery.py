@@ -19,7 +19,7 @@ from inspan.harnesses.target import Target
 from inspan.hooks.codec import dumps
 from inspan.hooks.decide import BUDGET, FAIL_CLOSED, Verdict
 from inspan.hooks.dialects import DIALECTS
-from inspan.hooks.main import TABLE_VERSION
+from inspan.hooks.scopes import TABLE_VERSION
 from inspan.packages.model import Package
 from inspan.packages.tree import File
 
@@ -44,12 +44,13 @@ class _Entry(msgspec.Struct, frozen=True):
 
 def plan_dispatch(packages: Sequence[Package], target: Target) -> list[Artifact]:
     packages = sorted(packages, key=lambda package: package.name)
-    groups = [group for each in packages for group in groups_of(each, "", target.plugin_data(each.name))]
+    groups = [group for each in packages for group in groups_of(each, "", "")]  # the dispatcher fills these
     shared = {
         "version": TABLE_VERSION,
         "user": target.user,
         "home": target.home,
-        "plugins": {each.name: (_fingerprint(each), target.plugin_data(each.name)) for each in packages},
+        "fingerprints": {each.name: _fingerprint(each) for each in packages},
+        "data": {each.name: target.plugin_data(each.name) for each in packages},
         "groups": groups,
     }
     artifacts: list[Artifact] = []
@@ -57,7 +58,7 @@ def plan_dispatch(packages: Sequence[Package], target: Target) -> list[Artifact]
     for harness in FACTS:
         if harness not in target.harnesses:
             continue
-        commands: dict[str, dict[str, str]] = {}
+        commands: dict[str, str] = {}
         theirs = list(_vendor_entries(packages, harness, target, commands))
         entries = [*_entries(groups, harness, target, {entry.event for entry in theirs}), *theirs]
         if entries:
@@ -116,7 +117,7 @@ def _entries(groups: Sequence["Group"], harness: str, target: Target, taken: set
 
 
 def _vendor_entries(
-    packages: Sequence[Package], harness: str, target: Target, commands: dict[str, dict[str, str]]
+    packages: Sequence[Package], harness: str, target: Target, commands: dict[str, str]
 ) -> Iterator[_Entry]:
     """The harness itself matches, times and merges these, as their authors expect. It fills `commands`."""
     for package in packages:
@@ -124,8 +125,7 @@ def _vendor_entries(
             carried, handlers = carry(package.name, hook, harness), []
             for number, (fields, line) in enumerate(carried.handlers, 1):
                 if line:
-                    name, data = f"{package.name}/{hook.name}/{number}", target.plugin_data(package.name)
-                    commands[name] = {"plugin": package.name, "data": data, "command": line}
+                    commands[name := f"{package.name}/{hook.name}/{number}"] = line
                     blocks = hook.event.lower() in ("pretooluse", "beforeshellexecution", "beforereadfile")
                     fields = fields | _command(harness, target, hook.event, name, blocks=blocks)
                 handlers.append(fields)

@@ -49,6 +49,7 @@ FACTS = {
         limits={
             "ask": "only OpenCode 2 asks, for shell and file tools; otherwise the call is denied",
             "allow": "only OpenCode 2 skips its prompt",
+            "PostToolUse": "OpenCode 1 skips it after a tool's error",
             "Stop": "under `opencode run`, OpenCode 1 keeps going but prints no more",
         },
     ),
