@@ -167,7 +167,7 @@ def test_what_runs_needs_approval_by_content_in_each_home(world):
 
     world.add("flow@m")
     world.publish(flow={"scripts/check": "#!/bin/sh\nexit 3\n"})
-    world.run("update", code=1)
+    assert "~ scripts/check" in world.run("update", code=1).err
     assert "exit 0" in world.read(".inspan/plugins/flow/scripts/check")
     world.run("update", "--trust")
     world.become("second")
@@ -209,3 +209,12 @@ def test_a_login_in_the_project_file_is_refused_without_being_repeated(world, lo
     said = world.run("install", code=1).text
     assert "credential helper" in said
     assert "hunter2" not in said
+
+
+def test_a_plugin_never_takes_in_what_is_delivered_from_it(world):
+    write(world.market, {**plain_plugin("flow"), "example/README.md": "Try it here."})
+    world.run("market", "add", world.market, "--name", "m")
+    assert "own folder" in world.add("flow@m", cwd=world.market, code=1).err
+    world.project = world.market / "example"
+    world.add("flow@m")
+    assert "Nothing to do" in world.run("update").out

@@ -68,6 +68,10 @@ def test_the_users_own_skill_is_untouched_and_named(flow, path):
     assert not flow.has(".agents/skills/flow-x/notes")
     assert flow.has(".claude/agents/flow-planner.md")
     flow.run("status", code=1)
+    inspected = flow.run("plugin", "inspect", "flow", "--json").json["capabilities"]
+    assert [each["name"] for each in inspected if each["delivery"]["claude"]["route"] == "unsupported"] == [
+        "x"
+    ]
     flow.run("remove", "flow")
     assert snapshot(flow.project) == before
 

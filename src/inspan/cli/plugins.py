@@ -55,7 +55,7 @@ def _changes_a_scope(operation: Callable[..., "Report"]) -> Callable[..., None]:
             force=force,
             frozen=frozen,
             diffs=diff,
-            approve=lambda requests: ask_approval(requests, trusted=trust),
+            approve=lambda plugins: ask_approval(plugins, trusted=trust),
             progress=show_progress,
         )
         report = operation(scope, options, **arguments)

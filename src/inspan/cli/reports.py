@@ -12,7 +12,6 @@ from inspan.cli.output import count, one_line, remark, say, say_table, warn, wit
 if TYPE_CHECKING:
     from inspan.harnesses.report import Capability
     from inspan.install.report import PluginReport, Report
-    from inspan.install.trust import Request
     from inspan.packages.model import Note, Privilege
 
 _NOUNS = {"skill": "skill", "agent": "agent", "mcp": "MCP server", "hook": "hook"}
@@ -21,10 +20,14 @@ _MOST_REMARKS = 12
 _MOST_PATHS = 20
 
 
-def ask_approval(requests: Sequence["Request"], *, trusted: bool) -> bool:
-    for request in requests:
-        say(f" (from {request.origin}) needs your approval:", label=request.plugin, err=True)
-        show_privileges(request.privileges, err=True)
+def ask_approval(plugins: Sequence["PluginReport"], *, trusted: bool) -> bool:
+    for plugin in plugins:
+        origin = plugin.pin.remote or plugin.pin.source
+        say(f" ({origin}) needs your approval:", label=plugin.name, err=True)
+        show_privileges(plugin.privileges, err=True)
+        if plugin.changes and not trusted:
+            say("  Since you last had it:", err=True)
+            _show_changes(plugin, err=True)
     if trusted:
         say("Approved by --trust.", err=True)
     return trusted or (
@@ -44,8 +47,7 @@ def show_change(report: "Report", *, dry_run: bool) -> None:
     for plugin in changed:
         mark, color = ("+ ", "green") if plugin.state == "added" else ("~ ", "yellow")
         say(f"{_title(plugin)}: {_contents(plugin.capabilities)}", label=mark, color=color)
-        for change in plugin.changes:
-            say(f"    {_MARKS[change.change]} {change.path}" + (f"\n{change.diff}" if change.diff else ""))
+        _show_changes(plugin)
         for note in plugin.notes:
             if note.skipped:
                 say(f"    not delivered: {_note(note)}")
@@ -130,6 +132,12 @@ def show_plugin(plugin: "PluginReport") -> None:
         show_privileges(plugin.privileges)
     runs = "" if plugin.privileges else " It runs no commands."
     say(f"\nIt adds about {count(plugin.tokens, 'token')} to every prompt.{runs}")
+
+
+def _show_changes(plugin: "PluginReport", *, err: bool = False) -> None:
+    for change in plugin.changes:
+        line = f"    {_MARKS[change.change]} {one_line(change.path)}"
+        say(f"{line}\n{change.diff}" if change.diff else line, err=err)
 
 
 def _title(plugin: "PluginReport") -> str:

@@ -1,6 +1,7 @@
 """Finding plugins in the marketplaces that a scope can see, and looking into one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import filter as matching
 
 from msgspec import Struct
@@ -8,11 +9,12 @@ from msgspec.structs import replace
 
 from inspan.errors import InspanError, nearest
 from inspan.harnesses.target import HARNESSES
-from inspan.install import trust
 from inspan.install.checkout import Checkout
 from inspan.install.markets import BUNDLED_NAME, Market, unknown_market
+from inspan.install.places import Places
 from inspan.install.project import Wanted, check_harnesses
-from inspan.install.report import PluginReport, describe
+from inspan.install.receipts import load_receipts
+from inspan.install.report import PluginReport, Report, describe
 from inspan.packages.model import Marketplace
 
 
@@ -135,9 +137,13 @@ def inspect(checkout: Checkout, spec: str, harnesses: Sequence[str] | None) -> P
     plugins = {other: each for other, each in project.plugins.items() if other in at_hand} | {name: wanted}
     project = replace(project, plugins=plugins, marketplaces=marketplaces)
     pins = checkout.resolve(project)
-    plan = checkout.plan(project, pins, harnesses or project.harnesses or HARNESSES).plans[name]
-
-    approved = trust.is_approved(checkout.scope.home, pins[name].digest, plan.privileges)
-    report = describe(name, market, pins[name], plan, approved, [])
-    report.state = "installed" if installed else "available"
-    return report
+    planner = checkout.plan(project, pins, harnesses or project.harnesses or HARNESSES)
+    scope = checkout.scope
+    plugin = describe(scope.home, name, market, pins[name], planner.plans[name])
+    plugin.state = "installed" if installed else "available"
+    # What is in its way is worth knowing, but a project that cannot be written to can still be inspected.
+    with suppress(InspanError):
+        places = Places(scope)
+        changes = checkout.diff(planner, places, load_receipts(scope.state, places))
+        Report(root=str(scope.root), harnesses=[], plugins=[plugin]).take_in(changes)
+    return plugin

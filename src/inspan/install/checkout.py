@@ -16,7 +16,7 @@ from inspan.install.places import Places
 from inspan.install.planning import DISPATCH, Planner
 from inspan.install.project import Project, edit_project, parse_project
 from inspan.install.receipts import Receipts, load_receipts, was_interrupted
-from inspan.install.report import Problem, Report, changed_files, describe
+from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
 from inspan.install.scope import LOCK_FILE, PROJECT_FILE, Scope
 from inspan.install.sources import Sources, about
 from inspan.install.store import Store
@@ -24,7 +24,7 @@ from inspan.packages.model import Package
 from inspan.version import __version__
 
 
-def _refuse(requests: list[trust.Request]) -> bool:
+def _refuse(plugins: list[PluginReport]) -> bool:
     return False
 
 
@@ -36,7 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     thorough: bool = False
     """Read every delivered file, even one that looks untouched."""
     diffs: bool = False
-    approve: Callable[[list[trust.Request]], bool] = _refuse
+    approve: Callable[[list[PluginReport]], bool] = _refuse
     progress: Progress = no_progress
 
 
@@ -49,7 +49,7 @@ class Checkout:
         self.pins = parse_lock(self._lock_bytes)
         self.store = Store(scope.home)
         self.opener = Opener(scope.home, scope.project_file.parent, options.progress, offline=options.offline)
-        self.sources = Sources(self.opener, self.store)
+        self.sources = Sources(self.opener, self.store, None if scope.user else scope.root)
 
     @property
     def exists(self) -> bool:
@@ -107,21 +107,29 @@ class Checkout:
         planner.plan()
         return planner
 
+    def diff(self, planner: Planner, places: Places, receipts: Receipts) -> Changes:
+        return Differ(
+            self.scope,
+            places,
+            receipts,
+            new_plugins=planner.plans.keys() - self.project.plugins.keys() - {DISPATCH},
+            seen_before=planner.seen_before,
+            force=self.options.force,
+            thorough=self.options.thorough,
+        ).diff(planner.plans)
+
     def sync(self, project: Project, refresh: Collection[str] = ()) -> Report:
         """Make the scope hold `project`. Nothing is written until everything has been checked."""
         scope, options = self.scope, self.options
-        harnesses = detect() if project.harnesses is None else project.harnesses
         pins = self.resolve(project, refresh)
-        planner = self.plan(project, pins, harnesses)
-        plans = planner.plans
-        requests = [
-            trust.Request(name, pin.remote or pin.source, pin.digest, plans[name].privileges)
-            for name, pin in sorted(pins.items())
-            if not trust.is_approved(scope.home, pin.digest, plans[name].privileges)
-        ]
-        if requests and not options.dry_run and not options.approve(requests):
+        planner = self.plan(project, pins, detect() if project.harnesses is None else project.harnesses)
+        report = Report(root=str(scope.root), harnesses=list(planner.target.harnesses))
+        report.removed = sorted((self.pins.keys() | self.project.plugins.keys()) - pins.keys())
+        report.plugins = [self._describe(project, name, pins[name], planner, report) for name in sorted(pins)]
+        unapproved = [plugin for plugin in report.plugins if not plugin.approved]
+        if unapproved and not options.dry_run and not options.approve(unapproved):
             raise InspanError(
-                f"not approved: {', '.join(request.plugin for request in requests)}; nothing was changed",
+                f"not approved: {', '.join(plugin.name for plugin in unapproved)}; nothing was changed",
                 hint="read what is listed above, then run this again with --trust",
             )
 
@@ -129,41 +137,29 @@ class Checkout:
         if not options.dry_run:
             recover(scope, places)
         receipts = load_receipts(scope.state, places)
-        changes = Differ(
-            scope,
-            places,
-            receipts,
-            new_plugins=project.plugins.keys() - self.project.plugins.keys(),
-            seen_before=planner.seen_before,
-            force=options.force,
-            thorough=options.thorough,
-        ).diff(plans)
+        changes = self.diff(planner, places, receipts)
         self._record(project, pins, places, changes)
+        report.take_in(changes)
+        for plugin in report.plugins:
+            if plugin.state == "installed" and planner.target.plugin_root(plugin.name) not in receipts.owned:
+                plugin.state = "added"
 
-        unapproved = {request.plugin for request in requests} if options.dry_run else set()
-        report = self._report(project, pins, planner, receipts, changes, unapproved)
         if options.dry_run:
-            report.in_step &= not (
-                report.written or report.deleted or requests or was_interrupted(scope.state)
-            )
-            report.waiting = _waiting(planner) if options.thorough else []
-            return report
-
-        self.store.save()
-        for request in requests:
-            trust.approve(scope.home, request)
-        if (
-            changes.updates
-            or changes.rewrites
-            or changes.receipts != receipts
-            or (not pins and scope.state.exists())
-        ):
-            backups = apply(scope, places, changes, planner.files)
-            report.backups = scope.name_of(backups) if backups else None
-        tidy(scope)
-        self.store.save()  # Delivering may have had to fetch a tree again.
-        planner.remember()
-        report.waiting = _waiting(planner) if report.written else []
+            pending = report.written or report.deleted or unapproved or was_interrupted(scope.state)
+            report.in_step &= not pending
+        else:
+            self.store.save()
+            for plugin in unapproved:
+                trust.approve(scope.home, plugin.pin.digest, plugin.privileges)
+                plugin.approved = True
+            if changes.updates or changes.rewrites or changes.receipts != receipts:
+                backups = apply(scope, places, changes, planner.files)
+                report.backups = scope.name_of(backups) if backups else None
+            tidy(scope)
+            self.store.save()  # Delivering may have had to fetch a tree again.
+            planner.remember()
+        if options.thorough or (report.written and not options.dry_run):
+            report.waiting = _waiting(planner)
         return report
 
     def _record(self, project: Project, pins: dict[str, Pin], places: Places, changes: Changes) -> None:
@@ -180,60 +176,28 @@ class Checkout:
                 name = self.scope.name_of(path)
                 changes.rewrites.append(Rewrite(name, places.of_shared(name), before, after))
 
-    def _report(
-        self,
-        project: Project,
-        pins: Mapping[str, Pin],
-        planner: Planner,
-        receipts: Receipts,
-        changes: Changes,
-        unapproved: Collection[str],
-    ) -> Report:
-        report = Report(
-            root=str(self.scope.root),
-            harnesses=list(planner.target.harnesses),
-            conflicts=changes.conflicts,
-            warnings=changes.warnings,
-        )
-        report.removed = sorted((self.pins.keys() | self.project.plugins.keys()) - pins.keys())
-        report.in_step = all(conflict.reason == "kept" for conflict in changes.conflicts)
-        for action, name in changes.paths():
-            (report.written if action == "write" else report.deleted).append(name)
-
-        for name, plan in planner.plans.items():
-            if name == DISPATCH:
-                continue
-            pin, old = pins[name], self.pins.get(name)
-            conflicts = [conflict for conflict in changes.conflicts if conflict.plugin == name]
-            plugin = describe(
-                name, project.plugins[name].market, pin, plan, name not in unapproved, conflicts
+    def _describe(
+        self, project: Project, name: str, pin: Pin, planner: Planner, report: Report
+    ) -> PluginReport:
+        wanted, old = project.plugins[name], self.pins.get(name)
+        plugin = describe(self.scope.home, name, wanted.market, pin, planner.plans[name])
+        if old is None:
+            plugin.state = "added"
+        elif (project.harnesses, wanted) != (self.project.harnesses, self.project.plugins.get(name)):
+            plugin.state = "updated"
+        if old and old.digest != pin.digest:
+            plugin.state = "updated"
+            try:
+                trees = self.sources.tree(name, old), self.sources.tree(name, pin)
+                plugin.changes = changed_files(*trees, with_diffs=self.options.diffs)
+            except InspanError:
+                report.warnings.append(f"{name}: its earlier files cannot be had, so no changes are listed")
+        if pin.inspan and pin.inspan != __version__:
+            report.warnings.append(
+                f"{name} is locked to the copy that came with inspan {pin.inspan}, "
+                f"and this is {__version__}; `inspan update {name}` takes the current one"
             )
-            if old is None or planner.target.plugin_root(name) not in receipts.owned:
-                plugin.state = "added"
-            elif (project.harnesses, project.plugins[name]) != (
-                self.project.harnesses,
-                self.project.plugins.get(name),
-            ):
-                plugin.state = "updated"
-            if old and old.digest != pin.digest:
-                plugin.state = "updated"
-                try:
-                    before = self.sources.tree(name, old)
-                except InspanError:
-                    report.warnings.append(
-                        f"{name}: its earlier files are not to be had, so no changes are listed"
-                    )
-                else:
-                    plugin.changes = changed_files(
-                        before, self.sources.tree(name, pin), with_diffs=self.options.diffs
-                    )
-            if pin.inspan and pin.inspan != __version__:
-                report.warnings.append(
-                    f"{name} is locked to the copy that came with inspan {pin.inspan}, "
-                    f"and this is {__version__}; `inspan update {name}` takes the current one"
-                )
-            report.plugins.append(plugin)
-        return report
+        return plugin
 
 
 def _waiting(planner: Planner) -> list[Problem]:

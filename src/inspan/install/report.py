@@ -1,14 +1,16 @@
 """What a command did, or would do. `--json` prints these as they are."""
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from inspan.harnesses.report import Capability, Delivery
-from inspan.install.changes import Conflict
+from inspan.install.changes import Changes, Conflict
 from inspan.install.lock import Pin
 from inspan.install.planning import Planned
+from inspan.install.trust import is_approved
 from inspan.packages.model import Note, Privilege
 from inspan.packages.tree import Tree
 
@@ -58,11 +60,22 @@ class Report(Struct, kw_only=True):
     in_step: bool = True
     """Whether the scope now matches its project file and lock."""
 
+    def take_in(self, changes: Changes) -> None:
+        """Add what was found on disk, so that no plugin claims to deliver what was skipped."""
+        self.conflicts = changes.conflicts
+        self.warnings += changes.warnings
+        self.in_step = all(conflict.reason == "kept" for conflict in changes.conflicts)
+        for action, name in changes.paths():
+            (self.written if action == "write" else self.deleted).append(name)
+        foreign = {(each.plugin, each.component): each for each in self.conflicts if each.reason == "foreign"}
+        for plugin in self.plugins if foreign else ():
+            plugin.capabilities = [
+                _as_delivered(each, foreign.get((plugin.name, f"{each.kind}:{each.name}")))
+                for each in plugin.capabilities
+            ]
 
-def describe(
-    name: str, market: str, pin: Pin, plan: Planned, approved: bool, conflicts: list[Conflict]
-) -> PluginReport:
-    blocked = {conflict.component: conflict for conflict in conflicts if conflict.reason == "foreign"}
+
+def describe(home: Path, name: str, market: str, pin: Pin, plan: Planned) -> PluginReport:
     return PluginReport(
         name=name,
         market=market,
@@ -70,12 +83,10 @@ def describe(
         description=plan.description,
         version=plan.version,
         pin=pin,
-        capabilities=[
-            _as_delivered(each, blocked.get(f"{each.kind}:{each.name}")) for each in plan.capabilities
-        ],
+        capabilities=plan.capabilities,
         notes=plan.notes,
         privileges=plan.privileges,
-        approved=approved,
+        approved=is_approved(home, pin.digest, plan.privileges),
         tokens=plan.tokens,
     )
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from inspan.errors import InspanError
 from inspan.install.lock import Pin
 from inspan.install.markets import BUNDLED, Market, Opener
@@ -17,9 +19,8 @@ if TYPE_CHECKING:
 
 
 class Sources:
-    def __init__(self, opener: Opener, store: Store) -> None:
-        self._opener = opener
-        self._store = store
+    def __init__(self, opener: Opener, store: Store, project: Path | None) -> None:
+        self._opener, self._store, self._project = opener, store, project
 
     def pin(self, sources: Mapping[str, str], *, refresh: bool) -> dict[str, Pin]:
         """Pin each plugin at what its marketplace offers."""
@@ -60,9 +61,8 @@ class Sources:
             source, checkout = pins[name].source, checkouts.get(name)
             path = entry.source if isinstance(entry.source, str) else entry.source.path
             try:
-                tree = read_tree(
-                    folder_of(checkout.path if checkout else markets[name].folder, path), entry.declared
-                )
+                folder = folder_of(checkout.path if checkout else markets[name].folder, path)
+                tree = self._without_project(read_tree(folder, entry.declared), folder)
             except InspanError as error:
                 raise about(name, error) from None
             found[name] = Pin(
@@ -74,6 +74,20 @@ class Sources:
                 digest=self._store.add(tree),
             )
         return found
+
+    def _without_project(self, tree: Tree, folder: Path) -> Tree:
+        """A plugin that held what is delivered from it would change with every update."""
+        if self._project is None or not self._project.is_relative_to(folder):
+            return tree
+        if self._project == folder:
+            raise InspanError(
+                "this project is the plugin's own folder, so delivering would change the plugin",
+                hint="try it with `inspan plugin test .`, or add it in another project or with --global",
+            )
+        inside = f"{self._project.relative_to(folder).as_posix()}/"
+        return replace(
+            tree, files={path: file for path, file in tree.files.items() if not path.startswith(inside)}
+        )
 
 
 def about(name: str, error: InspanError) -> InspanError:

@@ -12,15 +12,6 @@ from inspan.packages.model import Privilege
 VERSION = 1
 
 
-class Request(Struct, frozen=True):
-    """One plugin's privileges, put to the user."""
-
-    plugin: str
-    origin: str
-    digest: str
-    privileges: list[Privilege]
-
-
 class _Approval(Struct):
     version: int
     components: list[str]
@@ -45,6 +36,6 @@ def is_approved(home: Path, digest: str, privileges: Iterable[Privilege]) -> boo
     return not needed or needed <= _approved(home, digest)
 
 
-def approve(home: Path, request: Request) -> None:
-    components = sorted(_approved(home, request.digest) | _components(request.privileges))
-    write_atomically(_path(home, request.digest), msgspec.json.encode(_Approval(VERSION, components)))
+def approve(home: Path, digest: str, privileges: Iterable[Privilege]) -> None:
+    components = sorted(_approved(home, digest) | _components(privileges))
+    write_atomically(_path(home, digest), msgspec.json.encode(_Approval(VERSION, components)))
