@@ -3,3 +3,8 @@
 It starts before every guarded tool call, so it imports nothing of inspan's, and on its usual path none of
 `json`, `re`, `subprocess` or `typing`: each would cost about as much as starting Python does.
 """
+
+TOOL_ALIASES = (
+    *("shell", "file.read", "file.write", "file.edit"),
+    *("search.files", "search.web", "agent.spawn", "agent.message"),
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import TOOL_ALIASES
 from .calls import PATCH, Call
 from .codec import dumps, loads
 from .decide import Verdict
@@ -13,11 +14,6 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
 
-ALIASES = (
-    *("shell", "file.read", "file.write", "file.edit"),
-    *("search.files", "search.web", "agent.spawn", "agent.message"),
-)
-
 
 class Dialect:
     def __init__(
@@ -28,9 +24,9 @@ class Dialect:
         patches: str = "",
         lacks: tuple[str, ...] = (),
     ) -> None:
-        """`tools` has the native names for each of `ALIASES` in turn; `patches` both write and edit."""
+        """`tools` has the native names for each alias in turn; `patches` both write and edit."""
         self.tools: dict[str, tuple[str, ...]] = {
-            name: (alias,) for alias, names in zip(ALIASES, tools, strict=True) for name in names.split()
+            name: (alias,) for alias, names in zip(TOOL_ALIASES, tools, strict=True) for name in names.split()
         }
         self.tools.update(dict.fromkeys(patches.split(), PATCH))
         self.answer = answer

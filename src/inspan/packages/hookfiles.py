@@ -6,14 +6,10 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from inspan.errors import nearest
+from inspan.hooks import TOOL_ALIASES
 from inspan.packages.model import Dialect, Effect, Event, Handler, Hook, VendorHook
 from inspan.packages.reading import Config, Reading
 from inspan.packages.text import Flaw, typed
-
-TOOL_ALIASES = (
-    *("shell", "file.read", "file.write", "file.edit"),
-    *("search.files", "search.web", "agent.spawn", "agent.message"),
-)
 
 
 def read_hooks(reading: Reading) -> tuple[tuple[Hook, ...], tuple[VendorHook, ...]]:
