@@ -1,0 +1,1 @@
+"""Times inspan beside its peers, and alone on growing inputs. docs/performance.md has the method."""
