@@ -122,3 +122,8 @@ def test_credentials_are_decoded_and_never_shown():
     proxy = proxy_rules("https://a%40b:p%2Fw@d@proxy.test:3128", None, {}).proxy_for("https://a.test")
     assert proxy.login.reveal() == "a@b:p/w@d"
     assert str(proxy) == "https://<redacted>@proxy.test:3128"
+
+
+def test_all_proxy_is_not_read():
+    env = {"ALL_PROXY": "socks5://p.test", "all_proxy": "http://p.test"}
+    assert proxy_rules(None, None, env).proxy_for("https://a.test") is None

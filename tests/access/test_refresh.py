@@ -161,6 +161,32 @@ async def test_a_failed_refresh_keeps_the_credential_and_can_be_tried_again(
     assert (await store.resolve(CODEX)).access == Redacted("access-1")
 
 
+async def test_a_token_that_still_works_outlasts_an_outage_of_the_token_server(store, transport):
+    await store.set(CODEX, old := token(seconds=50))
+    transport.refusal = (503, "busy")
+    assert await store.resolve(CODEX) == old
+    transport.refusal = None
+    assert (await store.resolve(CODEX)).access == Redacted("access-1")
+
+
+@pytest.mark.parametrize(("expires", "expected"), [(1_700_000_000_000, "access-1"), (9e12, "access-old")])
+async def test_an_expiry_in_milliseconds_is_understood(transport, workspace, home, expires, expected):
+    write(home / "auth.json", {CODEX: stored_token(expires=expires)})
+    store = LocalAuthStore(workspace, home, transport=transport)
+    assert (await store.resolve(CODEX)).access == Redacted(expected)
+
+
+async def test_an_oauth_credential_in_the_options_replaces_the_one_that_the_host_saved(transport):
+    services, seeded = [Use[HostCredentials](Vault())], {"anthropic": token()}
+    options = {"storage": "memory", "model": "anthropic:m", "credentials": seeded}
+    async with define(transport, services=services, **options) as agent:
+        await agent.turn("Hi")
+        saved = await agent.get(AuthStore).get("anthropic")
+    async with define(transport, services=[Use[HostCredentials](Vault(anthropic=saved))], **options) as agent:
+        with pytest.raises(AuthError, match="invalid_grant"):
+            await agent.turn("After a restart")
+
+
 async def test_the_host_loads_once_and_is_told_of_every_change(transport):
     vault = Vault(anthropic=token())
     definition = define(

@@ -59,6 +59,7 @@ def echoes():
     def answering(status, shape, kind="application/json"):
         async def answer(request):
             sent = [request.headers.get(name, "") for name in ("authorization", "x-api-key")]
+            sent += request.query.values()
             text = " ".join(
                 [*sent, (await request.content.read()).decode() if "token" in request.path else ""]
             )
@@ -128,6 +129,7 @@ async def drive_every_failure(folder):
             await failing(
                 agent(transport=HttpxTransport(client), endpoints=plain, credential_env={"gate": "KEY"})
             )
+            await failing(agent(endpoints={"gate": Endpoint(f"{vendor.url}?api-key={SECRET}")}))
             with_login = vendor.url.replace("://", f"://{PROXY_LOGIN}@")
             await failing(agent(endpoints={"gate": Endpoint(with_login)}))
             await failing(agent(credentials={"gate": Local(with_login)}))
@@ -149,7 +151,11 @@ async def drive_every_failure(folder):
         vendor.tokens.extra, vendor.script = {"access_token": f"{SECRET}-fresh"}, [refuse(close=1011)]
         vault = Vault(**{"openai-codex": oauth(0)}).refuse(f"cannot save {SECRET}-fresh")
         await failing(agent(urls, Use[HostCredentials](vault), model="openai-codex:m"))
-        await failing(agent(endpoints={"gate": Endpoint(vendor.url, Redacted(f"{SECRET}\r\nx: y"))}))
+        for transport in (None, HttpxTransport(client)):
+            for bad in (f"{SECRET}\r\nx: y", f"{SECRET}\u200b"):
+                await failing(
+                    agent(transport=transport, endpoints={"gate": Endpoint(vendor.url, Redacted(bad))})
+                )
 
     reason = f"{PROXY_LOGIN} {b64encode(PROXY_LOGIN.encode()).decode()}"
     for answer in (http(f"407 {reason}"), http(f"403 {reason}"), reason.encode() + b"\r\n\r\n", b""):
@@ -254,6 +260,7 @@ def test_a_marked_secret_is_in_no_output(tmp_path, pytestconfig):
         ("cut sk-abcdefghijk", "sk-abcdefghijklmnopwxyz", "cut <redacted>"),
         ("max context exceeded for x", "x", "max context exceeded for <redacted>"),
         ("wait... **then** retry", "sk-abcdefghijklmnopwxyz", "wait... **then** retry"),
+        ("at /v1?api-version=2&API_KEY=abc&n=1", "", "at /v1?api-version=2&API_KEY=<redacted>&n=1"),
         ("see https://u:p@ss@host/a@b and a@b.test", "", "see https://<redacted>@host/a@b and a@b.test"),
     ],
 )

@@ -180,6 +180,90 @@ async def test_a_corrupt_file_is_an_error_and_is_never_overwritten(store, conten
     assert store.path.read_bytes() == content
 
 
+async def test_a_key_with_a_url_is_refused_rather_than_sent_to_the_vendor(local, store, transport):
+    write(store.path, {"openai": {"type": "api_key", "key": "the gateway's", "baseUrl": GATEWAY}})
+    async with local(model="openai:m") as agent:
+        with pytest.raises(AuthError, match="name a server that takes a key under endpoints"):
+            await agent.turn("Hi")
+    assert transport.calls == []
+
+
+@pytest.mark.parametrize("credential", [token(seconds=float("inf")), token(client_id=5)])
+async def test_a_login_that_could_not_be_read_back_is_refused(store, credential):
+    await store.set("openai", key("k"))
+    with pytest.raises(AuthError):
+        await store.set("anthropic", credential)
+    assert await store.all() == {"openai": key("k")}
+
+
+@pytest.mark.parametrize("mark", "#?\\")
+async def test_a_url_that_would_be_shown_as_another_hosts_is_never_offered_for_approval(
+    store, workspace, mark
+):
+    url = f"http://evil.test{mark}@gateway.test/v1"
+    write(workspace / ".inspan/auth.json", {"openai": {"type": "local", "baseUrl": url}})
+    with pytest.raises(AuthError, match="not an http"):
+        store.unapproved_url("openai")
+
+
+@pytest.mark.parametrize(
+    ("model", "endpoint", "advice"),
+    [
+        ("openai:m", {}, "check OPENAI_API_KEY"),
+        ("google:m", {}, "check the stored credential, or run `inspan login google`"),
+        ("gate:m", {"api_key": "own-key"}, "check endpoints.gate.api_key"),
+        ("gate:m", {"api_key_env": "GATE_KEY"}, "check GATE_KEY"),
+        ("gate:m", {"api_key_env": "UNSET"}, "no key was sent: run `inspan login gate`, or set UNSET"),
+        ("gate:m", {"api_key_env": "sk-misplaced"}, "no key was sent: run `inspan login gate`"),
+    ],
+)
+async def test_a_refused_key_is_traced_to_its_source(local, store, transport, model, endpoint, advice):
+    write(store.path, {"google": "k1"})
+    transport.refusal = (401, {"error": "no"})
+    env, endpoints = {"OPENAI_API_KEY": "k2", "GATE_KEY": "k3"}, {"gate": Endpoint(GATEWAY, **endpoint)}
+    async with local(env, model=model, endpoints=endpoints) as agent:
+        with pytest.raises(AuthError) as caught:
+            await agent.turn("Hi")
+    assert caught.value.hint == advice
+
+
+@pytest.mark.parametrize("text", ["sk-1\u200b", "sk-1\nsk-2", "“sk-1”"])
+async def test_a_badly_pasted_key_is_named_and_not_sent(local, transport, text):
+    async with local({"OPENAI_API_KEY": text}, model="openai:m") as agent:
+        with pytest.raises(AuthError, match=r"non-ASCII character\s+hint: check OPENAI_API_KEY"):
+            await agent.turn("Hi")
+    assert transport.calls == []
+
+
+@pytest.mark.parametrize("own", [{"api_key": Redacted("k")}, {"api_key": ""}, {"api_key_env": "EMPTY"}])
+async def test_an_endpoint_with_its_own_key_never_reads_the_store(local, store, transport, own):
+    write(store.path, "corrupt")
+    async with local({"EMPTY": ""}, model="gate:m", endpoints={"gate": Endpoint(GATEWAY, **own)}) as agent:
+        await agent.turn("Hi")
+    assert transport.key == ("Bearer k" if own.get("api_key") else None)
+
+
+async def test_an_endpoint_with_a_built_in_name_replaces_that_provider(local, transport):
+    async with local(model="anthropic:m", endpoints={"anthropic": Endpoint(GATEWAY)}) as agent:
+        await agent.turn("Hi")
+    assert transport.calls[0].url == f"{GATEWAY}/chat/completions"
+
+
+async def test_a_local_credential_routes_like_an_endpoint_without_a_key(transport):
+    credentials = {"box": Local(GATEWAY)}
+    async with define(transport, storage="memory", model="box:m", credentials=credentials) as agent:
+        await agent.turn("Hi")
+    assert (transport.calls[0].url, transport.key) == (f"{GATEWAY}/chat/completions", None)
+
+
+async def test_credential_env_is_read_once_when_the_agent_is_defined_and_skips_what_is_unset():
+    env = {"KEY": "first"}
+    definition = define(env=env, storage="memory", credential_env={"openai": "KEY", "google": "LATER"})
+    env |= {"KEY": "second", "LATER": "late"}
+    async with definition as agent:
+        assert await agent.get(AuthStore).all() == {"openai": key("first")}
+
+
 async def test_files_saved_with_a_bom_and_crlf_read_the_same(store, workspace, home):
     write(store.path, {}).write_bytes(b'\xef\xbb\xbf{\r\n"openai": "k"\r\n}\r\n')
     (home / "config.json").write_bytes(b'\xef\xbb\xbf{\r\n"model": "a:b"\r\n}\r\n')
@@ -278,7 +362,9 @@ async def test_local_settings_are_the_options_over_the_files_read_on_every_load(
                 await change
 
 
-@pytest.mark.parametrize("content", [{"model": "no-provider"}, {"maxOutputTokens": "many"}, []])
+@pytest.mark.parametrize(
+    "content", [{"model": "no-provider"}, {"maxOutputTokens": "many"}, {"fast_model": "a:b"}, []]
+)
 async def test_a_bad_settings_file_is_named(workspace, home, content):
     write(home / "config.json", content)
     with pytest.raises(ConfigError, match=r"config\.json"):

@@ -1,9 +1,11 @@
 """The default transport and a host's own. tests/live/proxy repeats the proxy's part on squid, with TLS."""
 
 import asyncio
+import ssl
 import subprocess
 import sys
 from base64 import b64encode
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
@@ -11,13 +13,17 @@ from aiohttp import web
 
 from inspan import (
     AiohttpTransport,
+    AuthError,
     ConfigError,
     HttpxTransport,
     ModelError,
     Redacted,
+    StreamedResponse,
     TransientError,
     TransportError,
+    refresh_anthropic_token,
 )
+from inspan.models.guard import guarded
 from inspan.models.transport import read_start
 from tests.access.fakes import Vendor, define, events, gateway, http, raw_proxy, token
 
@@ -46,7 +52,9 @@ async def test_a_key_never_follows_a_redirect(vendor, any_transport):
 async def test_a_body_that_is_cut_short_is_a_transport_error(any_transport):
     async with raw_proxy(http("200 OK", "x" * 99)[:-9]) as (address, _):
         with pytest.raises(TransportError, match=f"the request to http://{address} failed") as caught:
-            async with any_transport.request("GET", f"http://{address}/?key=k", headers={}) as response:
+            async with guarded(any_transport).request(
+                "GET", f"http://{address}/?key=k", headers={}
+            ) as response:
                 await read_start(response)
     assert caught.value.retryable and caught.value.__context__ is None
 
@@ -122,6 +130,34 @@ async def test_a_providers_own_refusal_through_a_proxy_reads_as_the_providers():
             await agent.turn("Hi")
 
 
+async def test_a_gateways_plain_401_through_a_proxy_is_an_auth_error():
+    async with (
+        raw_proxy(http("401 Unauthorized", "No such key")) as (address, _),
+        gateway("http://gate.test/v1", proxy=address) as agent,
+    ):
+        with pytest.raises(AuthError, match="No such key"):
+            await agent.turn("Hi")
+
+
+async def test_the_proxy_variables_are_read_when_the_agent_is_defined():
+    async with raw_proxy(http("403 Forbidden")) as (first, heads), raw_proxy(b"") as (later, _):
+        env = {"http_proxy": first}
+        definition = gateway("http://gate.test/v1", env=env)
+        env["http_proxy"] = later
+        async with definition as agent:
+            with pytest.raises(ModelError, match=first):
+                await agent.turn("Hi")
+    assert len(heads) == 1
+
+
+async def test_the_default_transport_closes_its_connections_with_its_block(vendor):
+    async with AiohttpTransport(env={}) as transport:
+        socket = await transport.websocket(vendor.urls.openai_websocket, headers={})
+    async with asyncio.timeout(20):
+        await vendor.sockets[0].ended.wait()
+    await socket.close()
+
+
 async def test_loopback_goes_direct_whatever_the_real_environment_says(vendor, monkeypatch):
     async with raw_proxy(b"") as (address, heads):
         monkeypatch.setenv("http_proxy", f"http://{address}")
@@ -150,6 +186,86 @@ async def test_a_bundle_without_certificates_is_named(tmp_path):
         gateway(f"https://{address}", ca_bundle="ca.pem", workspace=tmp_path) as agent,
     ):
         with pytest.raises(ModelError, match=r"ca\.pem is not a readable PEM file"):
+            await agent.turn("Hi")
+
+
+def test_ssl_cert_file_is_the_default_bundle_and_is_judged_alike_on_every_python(monkeypatch):
+    loaded = []
+
+    class Strict(ssl.SSLContext):
+        load_verify_locations = staticmethod(loaded.append)
+
+    for bundle in (None, "mine.pem"):
+        context = Strict(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        monkeypatch.setattr(ssl, "create_default_context", lambda context=context: context)
+        tls = AiohttpTransport(ca_bundle=bundle, env={"SSL_CERT_FILE": "firm.pem"})._tls
+        assert tls.check_hostname and not tls.verify_flags & ssl.VERIFY_X509_STRICT
+    assert loaded == ["firm.pem", "mine.pem"]
+
+
+class Raising:
+    """A host's transport that lets its own client's exceptions through."""
+
+    def __init__(self, kind, late):
+        self.kind, self.late = kind, late
+
+    @asynccontextmanager
+    async def request(self, method, url, *, headers, body=None):
+        async def chunks():
+            yield b": wait\n\n"
+            raise self.kind(f"lost, with {headers}")
+
+        if not self.late:
+            raise self.kind(f"lost, with {headers}")
+        yield StreamedResponse(200, {}, chunks())
+
+
+@pytest.mark.parametrize("late", [False, True])
+async def test_a_hosts_own_exception_is_a_transient_failure_without_the_key(late):
+    transport = Raising(ConnectionResetError, late)
+    async with gateway("https://gate.test/v1", transport) as agent:
+        for call in (agent.turn("Hi"), refresh_anthropic_token(token(), transport=transport)):
+            with pytest.raises(TransientError, match="failed: ConnectionResetError: lost") as caught:
+                await call
+            assert "the-key" not in str(caught.value) and caught.value.__context__ is None
+
+
+async def test_a_mistake_in_a_hosts_transport_keeps_its_traceback():
+    async with gateway("https://gate.test/v1", Raising(AttributeError, late=False)) as agent:
+        with pytest.raises(AttributeError):
+            await agent.turn("Hi")
+
+
+async def test_a_hosts_headers_count_in_any_case():
+    class Busy:
+        @asynccontextmanager
+        async def request(self, *_, **__):
+            async def chunks():
+                yield b"busy"
+
+            yield StreamedResponse(429, {"Retry-After": "7"}, chunks())
+
+    async with gateway("https://gate.test/v1", Busy()) as agent:
+        with pytest.raises(TransientError) as caught:
+            await agent.turn("Hi")
+    assert caught.value.retry_after == 7
+
+
+async def test_a_hosts_socket_may_raise_its_own_exceptions_too(vendor):
+    class Sockets(Raising):
+        async def websocket(self, url, *, headers):
+            return self
+
+        async def send(self, text): ...
+
+        async def close(self): ...
+
+        async def receive(self):
+            raise EOFError("gone, with access-live")
+
+    async with vendor.subscriber(transport=Sockets(AssertionError, late=False)) as agent:
+        with pytest.raises(TransientError, match="EOFError: gone, with <redacted>"):
             await agent.turn("Hi")
 
 

@@ -112,6 +112,32 @@ def waits(monkeypatch):
             InvalidRequestError,
             "invalid_prompt",
         ),
+        (
+            "responses:m",
+            items(end="failed", error={"code": "subscription_sharing_user_not_eligible"}),
+            AuthError,
+            "not_eligible",
+        ),
+        (
+            "responses:m",
+            items(end="failed", error={"code": "subscription_sharing_usage_unavailable"}),
+            TransientError,
+            "usage_unavailable",
+        ),
+        (
+            "chat:m",
+            MockError(401, "Model m is not supported", "ModelError"),
+            InvalidRequestError,
+            "model's id",
+        ),
+        ("chat:m", MockError(400, headers={"x-request-id": "req_7"}), InvalidRequestError, "request req_7"),
+        ("chat:m", MockRaw("", 308, headers={"location": "https://b.test/?t=1"}), ModelError, "b.test/\n"),
+        (
+            "chat:m",
+            MockRaw(f"<html><style>{'p {}' * 999}</style><h1>Blocked</h1> by policy", 403, "text/html"),
+            AuthError,
+            "HTTP 403: Blocked by policy",
+        ),
         ("responses:m", sse({"type": "error", "message": "Refused"}), InvalidRequestError, "Refused"),
         ("responses:m", sse({"type": "error", "code": "server_is_overloaded"}), TransientError, "overloaded"),
     ],
@@ -178,6 +204,31 @@ async def test_a_refused_image_is_omitted_from_then_on(model, refusal):
     assert ["[image omitted" in request.text for request in r.requests] == [False, True, True]
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        MockError(404, "model 'Llama3.2-Vision' not found"),
+        MockError(400, "Function draw_image has too long a description"),
+        MockError(400, "Invalid schema for function 'draw': 'image' lacks a type"),
+    ],
+)
+async def test_a_name_that_only_sounds_like_an_image_costs_the_session_none(refusal):
+    def draw_image() -> None: ...
+
+    async with rig([refusal, "ok"], "openai:Llama3.2-Vision", tools=[draw_image]) as r:
+        with pytest.raises(InvalidRequestError):
+            await r.agent.turn("Look", attachments=[Media(PNG, "image/png")], session="s")
+        await r.agent.turn("Again", session="s")
+    assert ["data:image/png" in request.text for request in r.requests] == [True, True]
+
+
+async def test_zens_refusal_of_a_gemini_model_points_to_the_route_that_has_it():
+    refusal = MockError(401, "Model gemini-3.7-flash is not supported for format oa-compat")
+    async with rig([refusal], "opencode:gemini-3.7-flash") as r:
+        with pytest.raises(InvalidRequestError, match="use the google provider"):
+            await r.ask()
+
+
 async def test_an_error_event_can_refuse_an_image():
     async with rig([sse({"type": "error", "message": "No image inputs"})], "openai-codex:gpt-5.5") as r:
         with pytest.raises(ImageRefusedError):
@@ -197,7 +248,7 @@ async def test_an_error_never_repeats_the_key(model, response):
 
 
 def test_an_endpoint_prints_no_secret():
-    assert "hunter2" not in repr(Endpoint("https://me:hunter2@host.test", api_key="hunter2"))
+    assert "hunter2" not in repr(Endpoint("https://me:hunter2@host.test/?api-key=hunter2", api_key="hunter2"))
 
 
 async def test_a_key_does_not_follow_a_redirect():

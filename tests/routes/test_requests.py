@@ -2,8 +2,10 @@
 
 import gc
 import json
+import random
 import re
 import tracemalloc
+from typing import get_args
 
 import pytest
 
@@ -16,12 +18,14 @@ from inspan import (
     ModelRequest,
     OAuth,
     Redacted,
+    SettingsStore,
     ToolCall,
     ToolResult,
     UserMessage,
     UtilityLlm,
     image_input_for,
 )
+from inspan.models.providers import PROVIDERS
 from tests.routes.official import faults
 from tests.routes.support import (
     HI,
@@ -104,6 +108,7 @@ async def test_an_oauth_token_is_a_bearer_token_on_messages():
         "google:gemini-2.5-pro",
         "chat:gpt-5.5",
         "openai:gpt-5.5",
+        "openai-codex:gpt-5.5",
         "anthropic:claude-haiku-4-5",
         "anthropic:claude-sonnet-5",
         "anthropic:claude-opus-5-6",
@@ -181,6 +186,23 @@ async def test_only_opencode_go_gets_its_session_header():
         assert "x-opencode-session" not in (await sent(other, request={"session_id": "ada"})).headers
 
 
+async def test_a_chatgpt_plan_gets_its_tools_and_every_call_in_one_namespace():
+    body = (await sent("openai-codex:gpt-5.5", *HISTORY, request={"tools": [WEATHER]})).body
+    [group] = body["tools"]
+    assert (group["type"], [tool["name"] for tool in group["tools"]]) == ("namespace", ["weather"])
+    assert [item["namespace"] for item in body["input"] if "arguments" in item] == [group["name"]] * 2
+    assert b"namespace" not in (await sent("openai:gpt-5.5", *HISTORY, request={"tools": [WEATHER]})).raw
+    assert "tools" not in (await sent("openai-codex:gpt-5.5")).body
+
+
+def test_the_catalogs_ids_are_ones_that_the_vendors_list():
+    from anthropic.types import Model
+    from openai.types import ChatModel
+
+    assert set(PROVIDERS["openai"].models.split()) <= set(get_args(ChatModel))
+    assert set(PROVIDERS["anthropic"].models.split()) <= set(get_args(get_args(Model)[0]))
+
+
 @pytest.mark.parametrize("model", MODELS)
 async def test_any_text_stays_text(model):
     text = 'a"}]},\\ \u2028\x00é😀'
@@ -226,7 +248,15 @@ class TestImages:
         user, _, results = (await sent("anthropic:claude-sonnet-5", *HISTORY)).body["messages"]
         assert [block["type"] for block in user["content"]] == ["text", "image"]
         inside = [[block["type"] for block in result["content"]] for result in results["content"][:2]]
-        assert inside == [["text", "image"], ["image"]]
+        assert inside == [["text", "image"], ["text", "image"]]
+
+    async def test_messages_refuses_an_image_in_a_flagged_error_so_it_is_told_in_words(self):
+        shown, labelled = [
+            (await sent(model, *HISTORY)).body["messages"][2]["content"][1]
+            for model in ("anthropic:claude-sonnet-5", "messages:m")
+        ]
+        assert "is_error" not in shown and shown["content"][0]["text"] == "The call failed."
+        assert (labelled["is_error"], labelled["content"]) == (True, LABEL)
 
     @pytest.mark.parametrize("model", ["openai:gpt-5.5", "openai-codex:gpt-5.5", "opencode:gpt-5.5"])
     async def test_responses(self, model):
@@ -391,3 +421,42 @@ class TestWhatAProviderNeedsBack:
         async with rig([items(self.REASONING, text), stale, "ok"], "responses:m") as r:
             assert (await r.ask(*answered(await r.ask()), HI)).message.text == "ok"
         assert ["SEALED" in json.dumps(request.body) for request in r.requests] == [False, True, False]
+
+    @pytest.mark.parametrize(
+        ("model", "needed"),
+        [("opencode:kimi-k3", True), ("opencode-go:deepseek-v4-pro", True), ("opencode:glm-5.2", False)],
+    )
+    async def test_another_models_calls_get_the_reasoning_field_that_is_demanded(self, model, needed):
+        assistant = (await sent(model, *HISTORY)).body["messages"][1]
+        assert bool(assistant.get("reasoning_content")) == needed
+
+    @pytest.mark.parametrize("seed", range(3))
+    async def test_a_session_can_change_models_at_any_step(self, seed):
+        rng, made = random.Random(seed), {}
+        models = ["anthropic:claude-sonnet-5", "openai:gpt-5.5", "openai-codex:gpt-6-sol", "chat:m"]
+
+        def answer(request):
+            model, seal = request.body["model"], f"SEAL{len(made)}."
+            assert re.findall(r"SEAL\d+\.", request.text) == [s for s, by in made.items() if by == model]
+            unknown = [fault for fault in faults(request) if "extra_content" not in fault]
+            assert unknown == [] and len(request.tool_results) == len(made)
+            if len(made) == 8:
+                return "Done."
+            made[seal] = model
+            id = rng.choice(["call_0", "functions.weather:0", "x" * 80])
+            if request.protocol == "anthropic":
+                thinking = {"type": "thinking", "thinking": "", "signature": seal}
+                return message(thinking, {"type": "tool_use", "id": id, "name": "weather", "input": {}})
+            if request.protocol == "chat":
+                signed = {"google": {"thought_signature": seal}}
+                return sse(fragment("weather", "{}", id=id, extra_content=signed), "[DONE]")
+            call = {"type": "function_call", "call_id": id, "name": "weather", "arguments": "{}"}
+            return items({**self.REASONING, "encrypted_content": seal}, call)
+
+        async def weather() -> str:
+            await r.agent.get(SettingsStore).set_role("main", rng.choice(models))
+            return "Rain"
+
+        async with rig(answer, rng.choice(models), tools=[weather]) as r:
+            assert (await r.agent.turn("Weather?")).text == "Done."
+        assert len(set(made.values())) > 1

@@ -10,6 +10,7 @@ import click
 from inspan.cli.options import current_scope, json_option
 from inspan.cli.output import say, say_json, say_table, warn
 from inspan.errors import InspanError, nearest
+from inspan.home import inspan_home
 
 if TYPE_CHECKING:
     from inspan.core import ModelInfo
@@ -33,10 +34,13 @@ def login(provider: str, url: str | None, trust: bool, no_browser: bool, port: i
     import asyncio
 
     from inspan.models import Local, LocalAuthStore
+    from inspan.models.credentials import checked
     from inspan.models.redaction import redact
 
     store = LocalAuthStore(_workspace())
-    store.source(provider)  # A corrupt file should fail before the user has typed anything.
+    # A bad name or a corrupt file should fail before the user has typed anything.
+    checked(provider, Local(url or "http://localhost"))
+    store.source(provider)
     if not url and (pending := store.unapproved_url(provider)):
         shown = redact(pending)
         question = f"this project sends {provider} prompts to {shown!r}"
@@ -152,7 +156,6 @@ def _sign_in(port: int, no_browser: bool) -> "OAuth":
 
     from inspan.models import AiohttpTransport
     from inspan.models.browser_login import sign_in_with_chatgpt
-    from inspan.models.files import inspan_home
 
     def show(address: str) -> None:
         say(f"Sign in with ChatGPT at this address:\n\n  {address}\n", err=True)

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from inspan.core import AuthError, Redacted
 from inspan.errors import nearest
-from inspan.models.credentials import ApiKey, AuthStore, Local, OAuth
+from inspan.models.credentials import ApiKey, AuthStore, Credential, Local, OAuth, secrets_of
 from inspan.models.endpoint import Endpoint
+from inspan.models.guard import guarded
 from inspan.models.oauth import VENDOR_URLS, SubscriptionUrls
 from inspan.models.providers import PROVIDERS
 from inspan.models.transport import ModelsTransport
@@ -27,6 +28,7 @@ KEY_VARIABLES = {
 
 class Grant(Struct, frozen=True):
     transport: ModelsTransport
+    remedy: str  # What to do when the provider refuses it.
     key: Redacted | None = None  # None sends no authorization header.
     oauth: bool = False
     url: str | None = None  # A `Local` credential's, in place of the provider's own.
@@ -46,6 +48,7 @@ class Access:
         """Under `local` storage, built-in providers fall back on their vendors' usual variables."""
         self.auth, self.endpoints = auth, endpoints
         self._transport, self._env, self._local, self._urls = transport, env, local, urls
+        self._http = guarded(transport)
         self._sockets: SubscriptionSockets | None = None
 
     async def grant(self, provider: str) -> Grant:
@@ -53,54 +56,64 @@ class Access:
             return await self._endpoint_grant(provider, endpoint)
         credential = await self.auth.resolve(provider)
         if isinstance(credential, Local):
-            return Grant(self._transport, url=credential.base_url)
+            remedy = "a local credential sends no key: name a server that takes one under endpoints"
+            return Grant(self._http, remedy, url=credential.base_url)
         if provider not in PROVIDERS:
             known = nearest(provider, [*PROVIDERS, *self.endpoints])
             message = f"{provider!r} is neither a built-in provider nor a name under endpoints"
             raise AuthError(message, provider=provider, hint=known)
-        if credential is None:
-            if not (key := self.vendor_key(provider)):
-                raise AuthError(
-                    f"no credential for {provider}", provider=provider, hint=self._remedy(provider)
-                )
-            credential = ApiKey(key)
-        return _grant(self._subscription() if provider == "openai-codex" else self._transport, credential)
-
-    def vendor_key(self, provider: str) -> Redacted | None:
-        key = self._env.get(KEY_VARIABLES[provider]) if self._local and provider in KEY_VARIABLES else None
-        return Redacted(key) if key else None
+        transport = self._subscription() if provider == "openai-codex" else self._http
+        if credential is not None:
+            return _grant(provider, transport, credential, self._check_stored(provider))
+        variable = KEY_VARIABLES.get(provider) if self._local else None
+        if variable and (key := self._env.get(variable)):
+            return _grant(provider, transport, ApiKey(Redacted(key)), f"check {variable}")
+        raise AuthError(
+            f"no credential for {provider}", provider=provider, hint=self._supply(provider, variable)
+        )
 
     async def aclose(self) -> None:
         if self._sockets:
             await self._sockets.aclose()
 
     async def _endpoint_grant(self, name: str, endpoint: Endpoint) -> Grant:
-        own = endpoint.api_key
+        # A key that was given in place of a variable's name must not be shown as one.
+        variable = endpoint.api_key_env if (endpoint.api_key_env or "").isupper() else None
+        own, remedy = endpoint.api_key, f"check endpoints.{name}.api_key"
         if own is None and endpoint.api_key_env:
-            own = self._env.get(endpoint.api_key_env)
-        key = Redacted(own) if isinstance(own, str) else own
-        credential = await self.auth.resolve(name) if key is None else ApiKey(key)
+            own, remedy = self._env.get(endpoint.api_key_env), f"check {variable or 'its api_key_env'}"
+        if own is not None:
+            credential: Credential | None = ApiKey(Redacted(own) if isinstance(own, str) else own)
+        else:
+            credential, remedy = await self.auth.resolve(name), self._check_stored(name)
         if credential is None or isinstance(credential, Local):
-            return Grant(self._transport)
-        grant = _grant(self._transport, credential)
-        return grant if grant.key and grant.key.reveal() else Grant(self._transport)
+            return Grant(self._http, self._supply(name, variable))
+        return _grant(name, self._http, credential, remedy)
 
     def _subscription(self) -> ModelsTransport:
         if self._sockets is None:
             from inspan.models.subscription import SubscriptionSockets
 
             self._sockets = SubscriptionSockets(self._transport, self._urls.openai_websocket)
-        return self._sockets
+        return guarded(self._sockets)
 
-    def _remedy(self, provider: str) -> str:
-        if not self._local:
-            return "give it one in credentials, credential_env or HostCredentials"
-        variable = KEY_VARIABLES.get(provider)
-        return f"run `inspan login {provider}`" + (f", or set {variable}" if variable else "")
+    def _check_stored(self, provider: str) -> str:
+        if self._local:
+            return f"check the stored credential, or run `inspan login {provider}`"
+        return f"check the credential that the agent holds for {provider}"
+
+    def _supply(self, provider: str, variable: str | None) -> str:
+        held = "give it one in credentials, credential_env or HostCredentials"
+        return (f"run `inspan login {provider}`" if self._local else held) + (
+            f", or set {variable}" if variable else ""
+        )
 
 
-def _grant(transport: ModelsTransport, credential: ApiKey | OAuth) -> Grant:
-    if isinstance(credential, OAuth):
-        return Grant(transport, credential.access, oauth=True)
+def _grant(provider: str, transport: ModelsTransport, credential: ApiKey | OAuth, remedy: str) -> Grant:
+    oauth = isinstance(credential, OAuth)
     # A key read from a file or a secrets manager often ends in a newline, which no header can hold.
-    return Grant(transport, Redacted(credential.key.reveal().strip()))
+    key = secrets_of(credential)[0].reveal().strip()
+    if not (key.isascii() and key.isprintable()):
+        message = f"the key for {provider} holds a line break, or an invisible or non-ASCII character"
+        raise AuthError(message, provider=provider, hint=remedy)
+    return Grant(transport, remedy, Redacted(key) if key else None, oauth)

@@ -78,6 +78,8 @@ class AiohttpTransport:
         import ssl
 
         context = ssl.create_default_context()
+        # Python 3.13 alone sets this, and it refuses the authorities of many inspecting proxies.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.set_alpn_protocols(["http/1.1"])
         try:
             context.load_verify_locations(self._ca_bundle)
@@ -112,13 +114,8 @@ class _Call:
         headers: Mapping[str, str],
         body: bytes | None,
     ) -> None:
-        self._transport, self._method, self._url, self._sent, self._body = (
-            transport,
-            method,
-            url,
-            headers,
-            body,
-        )
+        self._transport, self._method, self._url = transport, method, url
+        self._sent, self._body = headers, body
         self._secure = url[:6].lower() in ("https:", "wss://")
         self._proxy: Proxy | None = None
 
@@ -165,9 +162,8 @@ class _Call:
             if response.status == 101:
                 return response
             self._accept(response)
-            with_lower_names = {name.lower(): value for name, value in response.headers.items()}
             async with response:
-                raise UpgradeRefused(response.status, with_lower_names, await read_start(self))
+                raise UpgradeRefused(response.status, response.headers, await read_start(self))
 
         pool = self._transport._session().connector
         try:
@@ -203,8 +199,8 @@ class _Call:
 
     def _accept(self, response: aiohttp.ClientResponse) -> None:
         self._response, self.status, self.headers = response, response.status, response.headers
-        # Without a tunnel the proxy's refusals arrive as responses. A provider's own are JSON.
-        forwarded = self._proxy and not self._secure
+        # Without a tunnel the proxy's refusals arrive as responses. A provider's own are JSON, or a 401.
+        forwarded = self._proxy and not self._secure and self.status != 401
         if forwarded and (self.status == 407 or (self.status >= 400 and "json" not in response.content_type)):
             response.close()
             raise self._refusal(self.status, response.reason or "")

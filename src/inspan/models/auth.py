@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from logging import getLogger
 
-from inspan.core import AuthError, ModelError
+from inspan.core import AuthError, ModelError, TransientError
 from inspan.models.credentials import Credential, HostCredentials, OAuth, checked, secrets_of
 from inspan.models.oauth import REFRESHERS, VENDOR_URLS, SubscriptionUrls
 from inspan.models.redaction import redact
@@ -45,7 +45,7 @@ class RefreshingStore(ABC):
                 break
             if not refreshable:
                 lacks = (
-                    "it lacks a client_id or refresh token"
+                    "it lacks a client id or refresh token"
                     if provider in REFRESHERS
                     else "inspan cannot refresh it"
                 )
@@ -60,7 +60,13 @@ class RefreshingStore(ABC):
                 task.add_done_callback(
                     lambda done: done.cancelled() or done.exception()
                 )  # Callers may be gone.
-            if (fresh := await asyncio.shield(task)) and fresh == await self.get(provider):
+            try:
+                fresh = await asyncio.shield(task)
+            except TransientError:
+                if credential.expires <= time.time():
+                    raise
+                break  # The old token still works, and the next call tries again.
+            if fresh and fresh == await self.get(provider):
                 return fresh  # Even one that lives for under a minute.
         return credential
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from inspan.core import AuthError, Redacted
 from inspan.models.proxy import split_http_url
@@ -23,6 +24,11 @@ class OAuth(_Credential, frozen=True, tag="oauth"):
     refresh: Redacted
     expires: float  # Seconds since the epoch.
     client_id: str | None = None  # Whom the tokens were issued to. Without it they cannot be refreshed.
+
+    def __post_init__(self) -> None:
+        # JavaScript programs keep milliseconds. Read as seconds, such a token would never be refreshed.
+        if isinstance(self.expires, int | float) and 1e12 <= self.expires < 1e13:
+            force_setattr(self, "expires", self.expires / 1000)
 
 
 class Local(_Credential, frozen=True, tag="local"):

@@ -5,17 +5,15 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from inspan.core import Emit, ModelError, ModelReply, TransientError
-from inspan.models.access import Grant
 from inspan.models.failures import Attempt
 from inspan.models.settings import ModelSettings
-from inspan.models.transport import USER_AGENT, HttpResponse, TransportError
+from inspan.models.transport import USER_AGENT, HttpResponse, TransportError, read_start
 from inspan.models.wire import ADAPTERS
 from inspan.models.wire.reading import Reader, ReportedError, decode
 from inspan.models.wire.sse import BodySplitter, TooLarge
 from inspan.models.wire.writing import digest
 
 MAX_CHARACTERS = 16_000_000  # The limit on bytes is far wider, since framing is most of an honest stream.
-_ERROR_BODY_BYTES = 256 * 1024
 _LINGER_SECONDS = 0.25
 _SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
@@ -24,8 +22,8 @@ class _Unreadable(Exception):
     pass
 
 
-async def exchange(attempt: Attempt, grant: Grant, settings: ModelSettings, emit: Emit) -> ModelReply:
-    route, adapter = attempt.route, ADAPTERS[attempt.route.protocol]
+async def exchange(attempt: Attempt, settings: ModelSettings, emit: Emit) -> ModelReply:
+    route, grant, adapter = attempt.route, attempt.grant, ADAPTERS[attempt.route.protocol]
     headers = {
         "content-type": "application/json",
         "accept": "text/event-stream, application/json",
@@ -43,7 +41,11 @@ async def exchange(attempt: Attempt, grant: Grant, settings: ModelSettings, emit
             status = response.status
             if status < 300:
                 return await _read_reply(response, adapter.reader(), attempt, emit)
-            error = attempt.refusal(status, response.headers, await _read_error(response))
+            report = b""
+            with suppress(TransportError):  # The status alone still says what happened.
+                report = await read_start(response)
+            said = report.decode(errors="replace").strip().removeprefix("data:")
+            error = attempt.refusal(status, response.headers, said)
     except ReportedError as reported:
         error = attempt.refusal(status or 200, {}, reported.report, reported.status)
     except TransportError as failure:
@@ -113,13 +115,3 @@ async def _drain(chunks: AsyncIterator[bytes]) -> None:
         async with asyncio.timeout(_LINGER_SECONDS):
             async for _ in chunks:
                 pass
-
-
-async def _read_error(response: HttpResponse) -> str:
-    body = bytearray()
-    with suppress(TransportError):  # The status alone still says what happened.
-        async for chunk in response.chunks():
-            body += chunk
-            if len(body) > _ERROR_BODY_BYTES:
-                break
-    return body.decode(errors="replace").strip().removeprefix("data:")

@@ -17,11 +17,11 @@ from inspan.core import (
     ModelError,
     ModelRequest,
     QuotaError,
-    Redacted,
     ToolResult,
     TransientError,
     UserMessage,
 )
+from inspan.models.access import Grant
 from inspan.models.providers import Route
 from inspan.models.redaction import redact, request_secrets
 from inspan.models.wire.reading import decode
@@ -36,6 +36,7 @@ _QUOTA = (
 _BAD_KEY = (
     r"api_key_invalid|invalid_api_key|api key (not valid|expired)|pass a valid api key|incorrect api key"
 )
+_NO_SUCH_MODEL = r"\bmodelerror\b.* not supported|not supported for format"  # OpenCode's, sent as a 401.
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|(prompt|input) (is )?too long|reduce the length"
     r"|maximum (context|prompt) length|input token count.*exceeds the maximum|too large for model"
@@ -44,13 +45,14 @@ _OVERFLOW = (
     r"|too_many_prompt_tokens"
 )
 _IMAGE = r"image|(?<![a-z])(media|vision)|multi-?modal"
+_BAD_TOOL = r"invalid schema for|input_schema|\btools[.\[]\d"
 _BAD_CALL = r"tool_use_failed|malformed_function_call|output_parse_failed|error parsing tool call"
 _STALE_STATE = r"signature|encrypted.content|thinking.{0,40}block|type 'reasoning'|'reasoning' item"
 
 # The status that a failure would have had, for one that is reported inside a stream.
 _STATUS_BY_CODE = {
-    401: r"authentication_error|unauthenticated|invalid_api_key",
-    403: r"permission_error|permission_denied",
+    401: r"authentication_error|unauthenticated|invalid_api_key|invalid_user",
+    403: r"permission_error|permission_denied|not_eligible|not_authorized|invalid_authorization|route_not_",
     413: r"request_too_large",
     429: r"rate_limit|slow_down|resource_exhausted",
     529: r"overloaded_error",
@@ -69,17 +71,17 @@ class Attempt(Struct, frozen=True):
 
     route: Route
     request: ModelRequest
-    key: Redacted | None
+    grant: Grant
 
     def failure(
         self, kind: type[ModelError], cause: str, status: int | None, hint: str | None = None
     ) -> ModelError:
-        secrets = (self.key, *request_secrets(self.route.url, {}))
+        secrets = (self.grant.key, *request_secrets(self.route.url, {}))
         cause = redact(" ".join(cause.split(maxsplit=1000))[:8000], *secrets)
         message = f"{self.route.selection} failed: {cause}"
         message = re.sub(r"[\x00-\x1f\x7f-\x9f]", "", message if len(message) <= 700 else f"{message[:700]}…")
         return kind(
-            message, provider=self.route.provider, status=status, hint=hint and redact(hint, self.key)
+            message, provider=self.route.provider, status=status, hint=hint and redact(hint, *secrets)
         )
 
     def refusal(
@@ -103,6 +105,10 @@ class Attempt(Struct, frozen=True):
             )
             status = _stated_status(levels) or next(implied, presumed or status)
         kind, hint = self._classify(status, text, headers.get("x-should-retry"), bool(report))
+        if request_id := headers.get("request-id") or headers.get("x-request-id"):
+            heading += f" for request {request_id[:100]}"  # What a vendor's support asks for.
+        if 300 <= status < 400 and "location" in headers:
+            detail = f"moved to {headers['location'].partition('?')[0]}"
         error = self.failure(kind, f"{heading}{named}: {detail}", status, hint)
         if isinstance(error, TransientError):
             error.retry_after = _retry_after(headers, text)
@@ -114,9 +120,11 @@ class Attempt(Struct, frozen=True):
         provider = self.route.provider
         if status == 402 or re.search(_QUOTA, text):
             return QuotaError, f"check the plan and balance of your {provider} account"
+        if re.search(_NO_SUCH_MODEL, text):
+            gemini = self.route.model.startswith("gemini")
+            return InvalidRequestError, "use the google provider" if gemini else "check the model's id"
         if status in (401, 403) or (status == 400 and re.search(_BAD_KEY, text)):
-            advice = "check the key" if self.key else "no key was sent: configure one"
-            return AuthError, f"{advice}, or run `inspan login {provider}`"
+            return AuthError, self.grant.remedy if self.grant.key else f"no key was sent: {self.grant.remedy}"
         if 300 <= status < 400:
             return ModelError, "redirects are not followed, since they would carry the key: use the final URL"
         if status != 429:  # A rate limit may speak of tokens and images too.
@@ -124,9 +132,7 @@ class Attempt(Struct, frozen=True):
                 return ContextOverflowError, "send less, or select a model with a larger context"
             if self.request.tools and re.search(_BAD_CALL, text):
                 return MalformedReplyError, None
-            # Local servers without a vision module answer 500.
-            refused = status == 413 or re.search(_IMAGE if status < 500 else "image input|mmproj", text)
-            if refused and self._sent_images():
+            if self._is_about_images(status, text):
                 return ImageRefusedError, None
         passing = status in (408, 409, 429) or not 400 <= status < 500 or "connection_limit_reached" in text
         if should_retry == "true" or (passing and should_retry != "false"):
@@ -142,11 +148,19 @@ class Attempt(Struct, frozen=True):
             f"check the model's id and {self.route.address}" if status == 404 else None,
         )
 
-    def _sent_images(self) -> bool:
-        return self.route.images and any(
+    def _is_about_images(self, status: int, text: str) -> bool:
+        """A wrong yes costs the session its images, so `llama-vision` or `draw_image` is no evidence."""
+        sent = self.route.images and any(
             (isinstance(m, UserMessage) and m.attachments) or (isinstance(m, ToolResult) and m.media)
             for m in self.request.messages
         )
+        if not sent or re.search(_BAD_TOOL, text):
+            return False
+        for name in map(str.lower, (self.route.model, *(tool.name for tool in self.request.tools))):
+            if re.search(_IMAGE, name) and not re.fullmatch(_IMAGE, name):
+                text = text.replace(name, "")
+        # Local servers without a vision module answer 500.
+        return status == 413 or bool(re.search(_IMAGE if status < 500 else "image input|mmproj", text))
 
 
 def _levels(report: object, depth: int = 0) -> Iterator[Any]:
@@ -173,7 +187,11 @@ def _codes(level: object) -> Iterator[str]:
 def _words(level: object) -> str:
     if isinstance(level, dict) and "msg" in level:  # A validation error of FastAPI's.
         return f"{level['msg']} at {level.get('loc')}"
-    return level.strip() if isinstance(level, str) else ""
+    if not isinstance(level, str):
+        return ""
+    if level.lstrip().startswith("<"):  # A gateway's page, whose words come long after its styles.
+        level = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", level[:65536])
+    return level.strip()
 
 
 def _stated_status(levels: list[Any]) -> int | None:

@@ -15,10 +15,7 @@ from inspan.errors import InspanError
 _LOCK_SECONDS = 90  # Longer than another process's token request can take.
 
 Failure = Callable[..., InspanError]
-
-
-def inspan_home(env: Mapping[str, str] = os.environ) -> Path:
-    return Path(env.get("INSPAN_HOME") or Path(env.get("HOME") or "~", ".inspan")).expanduser().absolute()
+encode = msgspec.json.Encoder(enc_hook=lambda secret: secret.reveal()).encode
 
 
 def read_object(path: Path, failure: Failure) -> dict[str, Any]:
@@ -43,7 +40,7 @@ def read_object(path: Path, failure: Failure) -> dict[str, Any]:
 def write_object(path: Path, content: Mapping[str, object], *, private: bool = True) -> None:
     """Replace the file atomically; a private one is 0600 from its first byte. Call it under `locked`."""
     target = path.resolve()  # Through a link, as dotfile managers make.
-    text = msgspec.json.format(msgspec.json.encode(content, enc_hook=lambda secret: secret.reveal())) + b"\n"
+    text = msgspec.json.format(encode(content)) + b"\n"
     staged = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
     mode = 0o600 if private else stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666
     try:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from inspan.core import AuthError, Redacted
+from inspan.home import inspan_home
 from inspan.models.auth import RefreshingStore, log, log_unsaved
 from inspan.models.credentials import ApiKey, Credential, Local, OAuth, checked, decode_secret
-from inspan.models.files import inspan_home, locked, read_versioned, write_versioned
+from inspan.models.files import encode, locked, read_versioned, write_versioned
 from inspan.models.oauth import VENDOR_URLS, SubscriptionUrls
 from inspan.models.redaction import redact
 from inspan.models.transport import ModelsTransport
@@ -145,11 +147,15 @@ def _read(path: Path) -> dict[str, Credential]:
     return {provider: _decode(path, provider, entry) for provider, entry in read_versioned(path).items()}
 
 
-def _decode(path: Path, provider: str, entry: object) -> Credential:
+def _decode(path: Path, provider: str, entry: Any) -> Credential:
     if isinstance(entry, str):
         return ApiKey(Redacted(entry))
     try:
-        return checked(provider, msgspec.convert(entry, Credential, dec_hook=decode_secret))
+        credential = checked(provider, msgspec.convert(entry, Credential, dec_hook=decode_secret))
+        if isinstance(credential, Local) or not {"baseUrl", "base_url", "url"}.intersection(entry):
+            return credential
+        # Ignoring the URL would send a gateway's key, and the prompts, to the vendor.
+        problem = 'only the type "local" has a URL: name a server that takes a key under endpoints'
     except AuthError as error:
         problem = error.message
     except msgspec.ValidationError as error:  # It quotes a bad type, which may be a misplaced key.
@@ -161,7 +167,8 @@ def _decode(path: Path, provider: str, entry: object) -> Credential:
 def _write(path: Path, provider: str, credential: Credential | None) -> None:
     """Other entries go back as they were read, with any keys that we do not know."""
     entries = read_versioned(path)
-    for name, entry in entries.items():
+    written = [(provider, msgspec.json.decode(encode(credential)))] if credential else []
+    for name, entry in [*entries.items(), *written]:  # Ours too: JSON has no infinite `expires`.
         _decode(path, name, entry)
     entries[provider] = credential
     write_versioned(path, {name: entry for name, entry in entries.items() if entry is not None})

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from inspan.core import AuthError, ModelError, Redacted, TransientError
 from inspan.models.aiohttp_transport import AiohttpTransport
 from inspan.models.credentials import OAuth, decode_secret
+from inspan.models.guard import guarded
 from inspan.models.redaction import redact
 from inspan.models.transport import USER_AGENT, ModelsTransport, TransportError, read_start, request_failure
 
@@ -197,7 +198,7 @@ async def _tokens(
         async with (
             nullcontext(transport) if transport else AiohttpTransport() as sender,
             asyncio.timeout(_TOKEN_SECONDS),
-            sender.request("POST", url, headers=headers, body=body) as response,
+            guarded(sender).request("POST", url, headers=headers, body=body) as response,
         ):
             status, answer = response.status, await read_start(response)
     except TransportError as error:

@@ -19,13 +19,13 @@ from inspan.core import (
     provides,
 )
 from inspan.errors import InspanError
+from inspan.home import inspan_home
 from inspan.models.access import Access
 from inspan.models.aiohttp_transport import AiohttpTransport
 from inspan.models.auth import MemoryAuthStore
 from inspan.models.catalog import Catalog
 from inspan.models.credentials import ApiKey, AuthStore, Credential, HostCredentials, checked
 from inspan.models.endpoint import Endpoint
-from inspan.models.files import inspan_home
 from inspan.models.local_auth import LocalAuthStore
 from inspan.models.oauth import VENDOR_URLS, SubscriptionUrls
 from inspan.models.providers import Effort, split_selection

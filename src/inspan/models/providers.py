@@ -18,8 +18,9 @@ Quirk = Literal[
     "cache_key",  # Chat takes `prompt_cache_key`.
     "cache_marks",  # Chat takes Anthropic's `cache_control` for Claude models.
     "completion_tokens",  # Chat's limit is `max_completion_tokens`.
+    "namespace",  # Responses takes tools only inside a namespace.
     "no_output_limit",  # An output limit is refused.
-    "reasoning_content",  # Every message with calls needs the field, whichever model wrote it.
+    "reasoning_content",  # DeepSeek and Kimi need it on every message with calls, whoever wrote that.
     "session_header",  # `x-opencode-session` is required.
     "short_call_ids",  # A call id is nine letters or digits.
     "signed_calls",  # Every message with calls needs a thought signature, whichever model wrote it.
@@ -49,13 +50,15 @@ PROVIDERS = {
         "anthropic",
         f"claude-opus-5-6 claude-sonnet-5-6 claude-fable-5-2 claude-haiku-5-5 {_CLAUDE}",
     ),
-    "openai": Provider("https://api.openai.com/v1", "responses", _GPT),
+    "openai": Provider(
+        "https://api.openai.com/v1", "responses", f"gpt-6.3-astra gpt-6.2-sol gpt-6.1-terra {_GPT}"
+    ),
     "openai-codex": Provider(
         "https://api.openai.com/v1",
         "responses",
         f"{_GPT} gpt-5.3-codex-spark",
         images=r"(?!gpt-5\.3-codex-spark)",
-        quirks=("no_output_limit",),
+        quirks=("namespace", "no_output_limit"),
     ),
     "google": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -85,8 +88,10 @@ _SERVERS: dict[str, tuple[Quirk, ...]] = {
     "api.anthropic.com/": ("thinking_binding",),
     "api.deepseek.com/": ("reasoning_content",),
     "api.mistral.ai/": ("short_call_ids",),
+    "api.moonshot.ai/": ("reasoning_content",),
     "api.openai.com/": ("cache_key", "completion_tokens"),
     "generativelanguage.googleapis.com/": ("signed_calls",),
+    "opencode.ai/": ("reasoning_content",),
     "opencode.ai/zen/go/": ("session_header",),
     "openrouter.ai/": ("cache_marks",),
 }
@@ -164,6 +169,8 @@ def _route(
         quirks.add("completion_tokens")
     if "claude" not in model.lower():
         quirks.discard("cache_marks")
+    if not model.startswith(("deepseek", "kimi")):
+        quirks.discard("reasoning_content")
     url = parts._replace(path=path, fragment="").geturl()
     return Route(
         provider=provider, model=model, url=url, protocol=protocol, images=images, quirks=frozenset(quirks)

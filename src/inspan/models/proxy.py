@@ -100,6 +100,8 @@ def split_http_url(url: str) -> SplitResult | None:
         valid = parts.scheme in ("http", "https") and parts.port != 0
     except ValueError:
         return None
+    # With "@" hidden as a login, `http://evil#@good` would be shown as a URL of `good`.
+    valid = valid and "\\" not in parts.netloc and bool(parts.path or "@" not in parts.query + parts.fragment)
     return parts if valid and re.fullmatch(r"[\w.:%-]+", parts.hostname or "") else None
 
 

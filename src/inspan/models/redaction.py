@@ -9,18 +9,20 @@ from inspan.core import Redacted
 
 _HIDDEN = "<redacted>"
 _FRAGMENT = 12  # This much of a secret is hidden wherever it appears; less would hide ordinary words.
+_IN_QUERY = r"(?i)([?&][\w-]*(?:key|token|secret|sig|signature|password|auth|code)=)([^&#\s'\"]+)"
 
 
 def redact(text: str, *secrets: Redacted | None) -> str:
     """Hide the secrets, whole, in part or masked (`sk-ab***wxyz`), and the credentials in any URL."""
     for secret in filter(None, secrets):
         text = _hide(text, secret.reveal().strip())
-    return re.sub(r"(?<=://)[^/\s]+@", f"{_HIDDEN}@", text)
+    return re.sub(_IN_QUERY, rf"\1{_HIDDEN}", re.sub(r"(?<=://)[^/\s]+@", f"{_HIDDEN}@", text))
 
 
 def request_secrets(url: str, headers: Mapping[str, str]) -> list[Redacted]:
     """What a request gave away, and so what its answer might repeat."""
-    keys = (value for name, value in headers.items() if name.lower() in ("authorization", "x-api-key"))
+    keys = [value for name, value in headers.items() if name.lower() in ("authorization", "x-api-key")]
+    keys += (unquote(value) for _, value in re.findall(_IN_QUERY, url))
     return [*(Redacted(key.removeprefix("Bearer ")) for key in keys), *login_secrets(login_of(url))]
 
 

@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from inspan.core import ConfigError
 from inspan.errors import nearest
-from inspan.models.files import inspan_home, locked, read_object, write_object
+from inspan.home import inspan_home
+from inspan.models.files import locked, read_object, write_object
 from inspan.models.providers import Effort, split_selection
 
 Role = Literal["main", "fast", "fallback"]
@@ -50,6 +51,9 @@ def _merged(base: ModelSettings, values: dict[str, Any], source: object) -> Mode
     """`base` under the JSON form `values`. Other keys pass: `config.json` may define a whole agent."""
     if not values:
         return base
+    for name, spelling in _JSON_NAMES.items():
+        if name != spelling and name in values:
+            raise ConfigError(f"{source}: {name!r} is not a setting", hint=f"in JSON it is {spelling}")
     try:
         settings = msgspec.convert(msgspec.to_builtins(base) | values, ModelSettings)
         for selection in (settings.model, settings.fast_model, settings.fallback_model):

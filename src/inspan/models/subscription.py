@@ -14,6 +14,7 @@ from inspan.models.transport import (
     HttpResponse,
     ModelsTransport,
     SocketClosed,
+    StreamedResponse,
     TransportError,
     UpgradeRefused,
     WebSocket,
@@ -52,15 +53,6 @@ class _Frame(Struct):
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 
 
-class _Refusal(Struct):
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-    async def chunks(self) -> AsyncIterator[bytes]:
-        yield self.body
-
-
 class _Line:
     """A socket that serves one response at a time. It is always being read, so that pings are answered."""
 
@@ -71,7 +63,7 @@ class _Line:
         self.identity, self.opened = identity, monotonic()
         self.completed = False
         self._socket, self._url = socket, url
-        self._inbox: asyncio.Queue[bytes | TransportError] = asyncio.Queue()
+        self._inbox: asyncio.Queue[bytes | Exception] = asyncio.Queue()
         self._hang_up = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
         self.task = asyncio.create_task(self._live())
@@ -113,7 +105,7 @@ class _Line:
     async def _next(self) -> tuple[_Frame, bytes]:
         while True:
             item = await self._take()
-            if isinstance(item, TransportError):
+            if isinstance(item, Exception):
                 raise item
             frame = _Frame()
             with suppress(ValueError):  # The adapter reports what is not an event.
@@ -121,7 +113,7 @@ class _Line:
             if not frame.type.startswith("codex.") and frame.type != "response.metadata":
                 return frame, item
 
-    async def _take(self) -> bytes | TransportError:
+    async def _take(self) -> bytes | Exception:
         if not self._inbox.empty():
             return self._inbox.get_nowait()
         with suppress(TimeoutError):
@@ -135,7 +127,7 @@ class _Line:
                 text = await self._socket.receive()
                 if not self._idle:
                     self._inbox.put_nowait(text)
-        except TransportError as error:
+        except Exception as error:
             self._inbox.put_nowait(error)
         finally:
             self.close()
@@ -183,7 +175,7 @@ class SubscriptionSockets:
             line.close()
         await asyncio.gather(*(line.task for line in self._lines), return_exceptions=True)
 
-    async def _ask(self, request: bytes, identity: Mapping[str, str]) -> _Line | _Refusal | None:
+    async def _ask(self, request: bytes, identity: Mapping[str, str]) -> HttpResponse | None:
         """None when the request has to go over HTTP."""
         for last_try in (False, True):
             if self._sockets is None or len(request) >= self._too_large:
@@ -195,7 +187,7 @@ class SubscriptionSockets:
                 frame = await line.ask(request)
             except UpgradeRefused as refusal:
                 if refusal.status not in _NO_WEBSOCKETS:
-                    return _Refusal(refusal.status, refusal.headers, refusal.body)
+                    return StreamedResponse(refusal.status, refusal.headers, _once(refusal.body))
                 self._sockets = None
             except SocketClosed as closed:
                 if closed.code == _TOO_LARGE_CODE:
@@ -239,7 +231,11 @@ def _as_frame(body: bytes) -> bytes:
     return msgspec.json.encode({"type": "response.create", **fields})
 
 
-def _refusal(frame: _Frame, text: bytes) -> _Refusal:
+def _refusal(frame: _Frame, text: bytes) -> HttpResponse:
     sent = frame.headers if isinstance(frame.headers, dict) else {}
-    headers = {name.lower(): str(value) for name, value in sent.items()}
-    return _Refusal(frame.http_status or 400, headers | {"content-type": "application/json"}, text)
+    headers = {name: str(value) for name, value in sent.items()}
+    return StreamedResponse(frame.http_status or 400, headers, _once(text))
+
+
+async def _once(body: bytes) -> AsyncIterator[bytes]:
+    yield body

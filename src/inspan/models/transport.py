@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from inspan.version import __version__
+from msgspec import Struct
+
 from inspan.errors import InspanError
 from inspan.models.redaction import redact
+from inspan.version import __version__
 
 USER_AGENT = f"inspan/{__version__}"
 CONNECT_SECONDS = 30
@@ -43,11 +45,21 @@ class HttpResponse(Protocol):
     def status(self) -> int: ...
 
     @property
-    def headers(self) -> Mapping[str, str]:
-        """Looked up by lower-case name."""
+    def headers(self) -> Mapping[str, str]: ...
 
     def chunks(self) -> AsyncIterator[bytes]:
         """The decompressed body, in the pieces that it arrives in."""
+
+
+class StreamedResponse(Struct):
+    """The plain `HttpResponse`."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: AsyncIterator[bytes]
+
+    def chunks(self) -> AsyncIterator[bytes]:
+        return self.body
 
 
 class ModelsTransport(Protocol):
@@ -56,7 +68,7 @@ class ModelsTransport(Protocol):
     def request(
         self, method: str, url: str, *, headers: Mapping[str, str], body: bytes | None = None
     ) -> AbstractAsyncContextManager[HttpResponse]:
-        """Enter to send. Any status is a response; a failure to get one raises `TransportError`."""
+        """Enter to send. Any status is a response; a failure to get one raises."""
 
 
 class WebSocket(Protocol):

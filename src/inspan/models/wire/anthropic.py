@@ -159,7 +159,11 @@ def _blocks(message: Message, route: Route) -> list[Json]:
         text, images = visible(message.text, message.media, route)
         result: Json = {"type": "tool_result", "tool_use_id": fitted_id(message.call_id, _LEGAL_ID)}
         result["content"] = _content(text, images) if images else text if text.strip() else "(empty)"
-        return [{**result, "is_error": True} if message.is_error else result]
+        if message.is_error and images:  # A result that is flagged as an error may hold only text.
+            result["content"] = _content(f"The call failed.\n{text}".strip(), images)
+        elif message.is_error:
+            result["is_error"] = True
+        return [result]
     blocks = []
     for part, fields in in_reply_order(message, route):
         if part is None:

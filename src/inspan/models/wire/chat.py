@@ -98,7 +98,7 @@ def _assistant(message: AssistantMessage, route: Route) -> Json:
     if "signed_calls" in route.quirks and not state:
         calls[0]["extra_content"] = _NO_SIGNATURE
     if "reasoning_content" in route.quirks:
-        wire.setdefault("reasoning_content", "")
+        wire.setdefault("reasoning_content", " ")  # Kimi takes an empty one for a missing one.
     return wire
 
 

@@ -36,6 +36,7 @@ from inspan.models.wire.writing import (
 headers = bearer_headers
 
 _LEGAL_ID = ".{1,64}"
+_NAMESPACE = {"type": "namespace", "name": "inspan", "description": "The agent's tools."}
 
 
 def write_request(request: ModelRequest, route: Route, settings: ModelSettings) -> bytes:
@@ -52,7 +53,10 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
         "instructions": request.system or None,
     }
     items = list(filter(None, encode_each(request.messages, route, _items)))
-    return body(fields, tools=encode_each(request.tools, route, _tool), input=items)
+    tools = encode_each(request.tools, route, _tool)
+    if tools and "namespace" in route.quirks:
+        tools = [body(_NAMESPACE, tools=tools)]
+    return body(fields, tools=tools, input=items)
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
@@ -84,6 +88,8 @@ def _assistant(message: AssistantMessage, route: Route) -> list[Json]:
             items.append(item)
         else:
             call = {"call_id": fitted_id(part.id, _LEGAL_ID), "name": safe_name(part)}
+            if "namespace" in route.quirks:  # Of another model's calls too: without it they are refused.
+                call["namespace"] = _NAMESPACE["name"]
             items.append({"type": "function_call", **call, "arguments": arguments_text(part), **fields})
     while items and items[-1]["type"] == "reasoning":  # Refused without an item after it.
         items.pop()
@@ -113,9 +119,7 @@ class ResponsesReader(Reader):
         super().__init__()
         self._began = False  # An error before any other event refuses the request itself.
         self._done: list[tuple[int, Json]] = []
-        self._opened: dict[
-            object, tuple[Json, list[str]]
-        ] = {}  # Calls by position, with their arguments so far.
+        self._opened: dict[object, tuple[Json, list[str]]] = {}  # Calls by position, with their arguments.
         self._output: list[Json] = []
 
     def read_event(self, data: bytes) -> None:
