@@ -29,7 +29,9 @@ for line in sys.stdin:
 
 
 def markdown(body="Body.\n", **fields):
-    head = "".join(f"{key.replace('_', '-')}: {json.dumps(value)}\n" for key, value in fields.items())
+    head = "".join(
+        f"{key.replace('_', '-')}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in fields.items()
+    )
     return f"---\n{head}---\n{body}"
 
 

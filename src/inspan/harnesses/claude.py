@@ -5,10 +5,9 @@ from typing import Any
 
 from inspan.harnesses.abilities import abilities_of
 from inspan.harnesses.artifacts import Generated
-from inspan.harnesses.harness import Given, Harness, ReadyAgent, ReadySkill
+from inspan.harnesses.harness import FEATURES, Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.markup import document
 from inspan.harnesses.servers import Remote, braced
-from inspan.harnesses.skills import FEATURES
 from inspan.packages.tree import File
 
 _TOOLS = {

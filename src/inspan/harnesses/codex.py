@@ -29,9 +29,9 @@ class Codex(Harness):
         description, losses = agent.source.description, model_loss(agent.source, {})
         fields: dict[str, str | bytes] = {"name": agent.name, "description": description}
         if limits := limits_of(agent.source):
-            if limits.read_only:
+            if limits.read_only:  # Documented, though the session's own sandbox has been seen to win.
                 fields["sandbox_mode"] = "read-only"
-            losses.append(NO_LIMITS + ", but it asks for a read-only sandbox" * limits.read_only)
+            losses.append(NO_LIMITS)
         # Codex drops an agent without instructions.
         fields["developer_instructions"] = agent.body if agent.body.strip() else description
         return Given(

@@ -36,8 +36,10 @@ class Copilot(Harness):
         return self.markdown_agent(agent, fields, losses, ".agent.md")
 
     def servers_file(self) -> str:
-        # Claude's file, because Copilot's own goes unread as soon as that one exists.
-        return f"{self.folder}/mcp-config.json" if self.target.user else ".mcp.json"
+        if self.target.user:
+            return f"{self.folder}/mcp-config.json"
+        # Its own file goes unread as soon as Claude's exists.
+        return ".github/mcp.json" if self.target.copilot_mcp else ".mcp.json"
 
     def remote(self, remote: Remote) -> dict[str, Any]:
         return mcp_json_entry(remote)

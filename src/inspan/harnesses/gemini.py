@@ -9,8 +9,10 @@ from inspan.harnesses.abilities import limits_of
 from inspan.harnesses.artifacts import Artifact, Generated, Item
 from inspan.harnesses.harness import Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.markup import toml
+from inspan.harnesses.report import Unsupported
 from inspan.harnesses.servers import Launch, Remote, braced
 from inspan.harnesses.target import SKILLS
+from inspan.packages.model import Skill
 from inspan.packages.tree import File
 
 _TOOLS = {
@@ -30,7 +32,6 @@ _TOOLS = {
 
 class Gemini(Harness):
     name = "gemini"
-    skill_features = ("arguments",)
 
     def skill(self, skill: ReadySkill) -> Given:
         given = Given([skill.folder, *self._readable()])
@@ -42,6 +43,10 @@ class Gemini(Harness):
                 given.artifacts.append(self._command(skill))
                 given.losses.append(f"it is disabled as a skill, and is the custom command /{skill.name}")
         return given
+
+    def loss(self, feature: str, skill: Skill) -> str | None:
+        filled_in = feature == "arguments" and not skill.model_invocable
+        return None if filled_in else super().loss(feature, skill)
 
     def agent(self, agent: ReadyAgent) -> Given:
         fields, losses = {}, []
@@ -75,14 +80,16 @@ class Gemini(Harness):
         return given
 
     def instructions_file(self) -> str:
-        if self.target.user:
-            return f"{self.folder}/{self.target.gemini_context or 'GEMINI.md'}"
-        return self.target.gemini_context or "AGENTS.md"
+        name = self.target.gemini_context or ("GEMINI.md" if self.target.user else "AGENTS.md")
+        # A project's settings may be anyone's, so they do not get to aim a write at any file.
+        if not re.fullmatch(r"\w[\w .-]*\.md", name):
+            raise Unsupported("its context.fileName is not the name of a Markdown file; make it a list")
+        return f"{self.folder}/{name}" if self.target.user else name
 
     def _command(self, skill: ReadySkill) -> Generated:
         # `!{`, `@{` and `{{args}}` have no escape. A backslash breaks them up, and Markdown ignores it.
         prompt = re.sub(rb"\{(?:(?<=[!@]\{)|(?<=\{\{)(?=args\}\}))", rb"\\{", skill.body)
-        prompt = prompt.replace(b"$ARGUMENTS", b"{{args}}")
+        prompt = re.sub(rb"(?<=[!@])(?=\$ARGUMENTS)", b" ", prompt).replace(b"$ARGUMENTS", b"{{args}}")
         if not skill.source.is_command:
             folder = self.target.absolute(skill.folder.path)
             prompt += f"\n\nRelative paths above start from {folder}.\n".encode()

@@ -13,6 +13,16 @@ from inspan.packages.model import Agent, Skill
 from inspan.packages.tree import File
 
 NO_LIMITS = "its tool limits are lost"
+FEATURES = {
+    "model-only": "the person can call it too",
+    "arguments": "$ARGUMENTS is not filled in: the model reads the person's message instead",
+    "commands": "its !`commands` are not run",
+    "allowed-tools": "its allowed-tools are not approved in advance",
+    "hooks": "its own hooks do not run",
+    "context": "it runs in the main conversation",
+    "model": "it runs on the session's model",
+}
+"""What a skill may rely on, and what is lost where a harness lacks it."""
 
 
 class Given(Struct):
@@ -42,7 +52,7 @@ class ReadyAgent(Struct, frozen=True):
 class Harness:
     name: ClassVar[str]
     skill_features: ClassVar[tuple[str, ...]] = ()
-    """Which of `skills.FEATURES` it honours."""
+    """Which of `FEATURES` it honours."""
     servers_key: ClassVar[str] = "mcpServers"
 
     def __init__(self, target: Target) -> None:
@@ -52,6 +62,9 @@ class Harness:
     def skill(self, skill: ReadySkill) -> Given:
         """What it needs beside the shared folder, whose frontmatter carries the policy."""
         return Given([skill.folder])
+
+    def loss(self, feature: str, skill: Skill) -> str | None:
+        return None if feature in self.skill_features else FEATURES[feature]
 
     def agent(self, agent: ReadyAgent) -> Given:
         raise NotImplementedError

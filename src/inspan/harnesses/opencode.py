@@ -3,9 +3,10 @@
 from typing import Any
 
 from inspan.harnesses.abilities import limits_of
-from inspan.harnesses.artifacts import Key
-from inspan.harnesses.harness import Given, Harness, ReadyAgent, ReadySkill
+from inspan.harnesses.artifacts import Item, Key
+from inspan.harnesses.harness import FEATURES, Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.servers import Launch, Remote
+from inspan.packages.model import Skill
 
 _PERMISSIONS = {
     "bash": "shell",
@@ -24,7 +25,6 @@ _PERMISSIONS = {
 
 class OpenCode(Harness):
     name = "opencode"
-    skill_features = ("arguments", "commands")
     servers_key = "mcp"
 
     def skill(self, skill: ReadySkill) -> Given:
@@ -33,6 +33,9 @@ class OpenCode(Harness):
             key = ("permission", "skill", skill.name)
             given.artifacts.append(Key(path=self.servers_file(), key=key, value="deny"))
         return given
+
+    def loss(self, feature: str, skill: Skill) -> str | None:
+        return ("in OpenCode 2, " if feature in ("arguments", "commands") else "") + FEATURES[feature]
 
     def agent(self, agent: ReadyAgent) -> Given:
         fields: dict[str, object] = {"mode": "subagent"}
@@ -58,3 +61,14 @@ class OpenCode(Harness):
     def remote(self, remote: Remote) -> dict[str, Any]:
         entry = remote.entry("url", lambda v: v.default or f"{{env:{v.name}}}", r"\{(env|file):[^}]*")
         return {"type": "remote", **entry}
+
+    def instructions(self, plugin: str, text: str) -> Given:
+        given = super().instructions(plugin, text)
+        if (
+            self.target.opencode_fallback
+        ):  # An AGENTS.md of ours would take the place of the user's CLAUDE.md.
+            file, component = f"{'~/.claude/' * self.target.user}CLAUDE.md", "setting:instructions"
+            given.artifacts.append(
+                Item(path=self.servers_file(), key=("instructions",), value=file, component=component)
+            )
+        return given

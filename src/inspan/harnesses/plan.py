@@ -81,7 +81,7 @@ class _Planner:
 
         def give(harness: Harness) -> Given:
             given = harness.skill(skill)
-            given.losses += [skills.FEATURES[used] for used in features if used not in harness.skill_features]
+            given.losses += [loss for used in features if (loss := harness.loss(used, source))]
             if len(source.description) > skills.MAX_DESCRIPTION and given.artifacts:
                 given.notes.append(f"its description is cut to {skills.MAX_DESCRIPTION} characters")
             return given

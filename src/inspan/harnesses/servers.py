@@ -81,11 +81,11 @@ def prepare(server: Server, name: str, plugin: str, target: Target) -> Launch | 
     path = f"{target.state}/servers/{name}"
     script, variables = _launcher(server, plugin, target)
     if target.user:
-        line = f"exec sh {quote(target.absolute(path))}"
+        line = f"exec /bin/sh {quote(target.absolute(path))}"
     else:
         # It finds the project from any folder below, and has no `$`, which some harnesses would expand.
         missing = f"echo '{path} is missing: run inspan install' >&2; exit 1"
-        line = f"until [ -O {path} ]; do [ . -ef .. ] && {{ {missing}; }}; cd ..; done; exec sh {path}"
+        line = f"until [ -O {path} ]; do [ . -ef .. ] && {{ {missing}; }}; cd ..; done; exec /bin/sh {path}"
     # Windows has no `sh` on its PATH, but Git runs an alias in its own.
     command, *args = ["git", "-c", f"alias.serve=!{line}", "serve"] if target.windows else ["sh", "-c", line]
     return Launch(command, args, variables, Generated(path=path, file=File(script.encode(), executable=True)))
@@ -119,13 +119,13 @@ def _launcher(server: Server, plugin: str, target: Target) -> tuple[str, list[st
         f"export PLUGIN_DATA={quote(target.plugin_data(plugin))}",
         'export CLAUDE_PLUGIN_ROOT="$PLUGIN_ROOT" CLAUDE_PLUGIN_DATA="$PLUGIN_DATA"',
         f"export CLAUDE_PROJECT_DIR={project}",
-        'mkdir -p "$PLUGIN_DATA" || exit',
+        'command -p mkdir -p "$PLUGIN_DATA" || exit',
     ]
     if server.cwd is not None:
         if server.cwd.startswith("${PLUGIN_DATA}/"):
-            lines.append(f"mkdir -p {word(server.cwd)}")
+            lines.append(f"command -p mkdir -p {word(server.cwd)}")
         lines.append(f"CDPATH= cd -- {word(server.cwd)} || exit")
-    lines.append(" ".join(["exec env --", *settings, *program]))
+    lines.append(" ".join(["exec /usr/bin/env --", *settings, *program]))
     return "\n".join(lines) + "\n", list(variables)
 
 

@@ -11,16 +11,6 @@ from inspan.packages.model import Package, Skill
 from inspan.packages.tree import File
 
 MAX_DESCRIPTION = 1024
-FEATURES = {
-    "model-only": "the person can call it too",
-    "arguments": "$ARGUMENTS is not filled in: the model reads the person's message instead",
-    "commands": "its !`commands` are not run",
-    "allowed-tools": "its allowed-tools are not approved in advance",
-    "hooks": "its own hooks do not run",
-    "context": "it runs in the main conversation",
-    "model": "it runs on the session's model",
-}
-"""What a skill may rely on, and what is lost where a harness lacks it."""
 
 # Other fields are left out: some harnesses drop a skill over one, and none of them has been approved.
 _TEXTS = ("license", "compatibility", "version", "when_to_use", "model", "effort", "context", "shell")

@@ -1,6 +1,7 @@
 """Every fact about a project or a home that a plan depends on, and the survey that finds them."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,8 +60,12 @@ class Target(Struct, frozen=True, kw_only=True):
     codex_override: bool = False
     """An `AGENTS.override.md` takes the place of `AGENTS.md`."""
     opencode_jsonc: bool = False
+    opencode_fallback: bool = False
+    """The user has no `AGENTS.md` of their own, so OpenCode 1 has been reading their `CLAUDE.md`."""
     gemini_context: str | None = None
-    """The one file that the user's `context.fileName` names, when that is not a list."""
+    """The file that the user's `context.fileName` names, when we cannot add to that setting."""
+    copilot_mcp: bool = False
+    """The project keeps its servers in `.github/mcp.json`, and nothing calls for a `.mcp.json`."""
 
     def absolute(self, path: str) -> str:
         return Path(self.root, path).as_posix()
@@ -91,6 +96,7 @@ def survey(root: Path, harnesses: Sequence[str], *, user: bool, home: Path) -> T
         if Path(root, folders[name]).drive == root.drive
     }
     override = root / (folders["codex"] if user else "") / "AGENTS.override.md"
+    opencode = root / (folders["opencode"] if user else "")
     return Target(
         harnesses=tuple(name for name in HARNESSES if name in harnesses or name == "inspan"),
         user=user,
@@ -104,8 +110,14 @@ def survey(root: Path, harnesses: Sequence[str], *, user: bool, home: Path) -> T
         ways_to_skills=ways,
         claude_md=not user and "claude" in harnesses and _hides_agents_md(root),
         codex_override=override.is_file() and override.stat().st_size > 0,
-        opencode_jsonc=(root / (folders["opencode"] if user else "") / "opencode.jsonc").is_file(),
-        gemini_context=_gemini_context(root / folders["gemini"]) if "gemini" in harnesses else None,
+        opencode_jsonc=(opencode / "opencode.jsonc").is_file(),
+        opencode_fallback="opencode" in harnesses
+        and (root / (".claude" if user else "") / "CLAUDE.md").is_file()
+        and not _has_own_text(opencode / "AGENTS.md"),
+        gemini_context=_gemini_context(root / folders["gemini"], user) if "gemini" in harnesses else None,
+        copilot_mcp="claude" not in harnesses
+        and (root / ".github/mcp.json").is_file()
+        and not (root / ".mcp.json").exists(),
     )
 
 
@@ -136,10 +148,10 @@ def read_settings(path: Path, *keys: str) -> object:
         if path.suffix == ".toml":
             from tomllib import loads
         else:
-            import re
             from json import loads  # type: ignore[assignment]
 
-            text = re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])', r"\1", text, flags=re.S)
+            for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):  # Comments, then trailing commas.
+                text = re.sub(rf'("(?:[^"\\]++|\\.)*+")|{extra}', r"\1", text, flags=re.S)
         value: object = loads(text)
     except (OSError, ValueError):
         return None
@@ -164,6 +176,13 @@ def _hides_agents_md(root: Path) -> bool:
     return bool(found) and os.path.realpath(root / "AGENTS.md") not in found
 
 
-def _gemini_context(folder: Path) -> str | None:
+def _has_own_text(path: Path) -> bool:
+    regions = rb"(?ms)^<!-- inspan:begin (\S+) -->.*?^<!-- inspan:end \1 -->"
+    return path.is_file() and bool(re.sub(regions, b"", path.read_bytes()).strip())
+
+
+def _gemini_context(folder: Path, user: bool) -> str | None:
     name = read_settings(folder / "settings.json", "context", "fileName")
+    if user and isinstance(name, list) and name and "GEMINI.md" not in name:
+        name = name[0]
     return name if isinstance(name, str) else None

@@ -92,9 +92,11 @@ def _copilot(root: Path, folder: Path, kinds: set[str]) -> _Findings:
     trusted = _members(read_settings(folder / "config.json", "trustedFolders"))
     if (held := _name(kinds, mcp="MCP servers", hook="hooks")) and not any(map(root.is_relative_to, trusted)):
         yield (
-            f"it leaves out {held} until you trust this folder; in a subdirectory, --trust-folder will not do",
+            f"it leaves out {held} until you trust this folder; --trust-folder in a subdirectory fails",
             "start copilot at the project's root, and trust the folder for future sessions",
         )
+    if "mcp" in kinds and (root / ".mcp.json").exists() and (root / ".github/mcp.json").exists():
+        yield "it does not read .github/mcp.json beside .mcp.json", "move those servers into .mcp.json"
 
 
 def _members(value: object) -> list[str]:

@@ -104,6 +104,7 @@ def _copilot(origin: str, project: Path, home: Path) -> Wiring:
         "COPILOT_PROVIDER_API_KEY": "mock",
         "COPILOT_MODEL": "mock",
         "COPILOT_OFFLINE": "true",
+        "SKILL_CHAR_BUDGET": "1000000",  # Past its default, it only names skills, and then only counts them.
     }
 
 

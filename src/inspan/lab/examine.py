@@ -14,6 +14,7 @@ from inspan.harnesses.target import HARNESSES, NOT_RUN, NOT_RUN_NOTE
 from inspan.install.report import PluginReport
 from inspan.lab.cases import Case, read_cases
 from inspan.lab.clis import RECIPES
+from inspan.lab.network import allow_isolation
 from inspan.lab.observe import Observation, Observer, Outcome, Silent
 from inspan.lab.scratch import Cli, Scratch
 from inspan.lab.watch import BACKSTOP, MARKET, Watch
@@ -42,17 +43,20 @@ class Examination(Struct, frozen=True):
 def examine(
     package: Package, harnesses: Sequence[str] | None = None, *, path: str | None = None
 ) -> Examination:
-    """It takes the calling thread off the network. `path` is searched for CLIs in place of `PATH`."""
+    """`path` is searched for CLIs in place of `PATH`."""
     cases, chosen = read_cases(package.tree), [each for each in HARNESSES if each in (harnesses or HARNESSES)]
-    with TemporaryDirectory(prefix="inspan-lab-", ignore_cleanup_errors=True) as folder:
-        finder = Scratch(Path(folder, "finder"), path)
-        clis = finder.find_clis(chosen)
+    allow_isolation()
+    # Only the pool's threads leave the network.
+    with (
+        TemporaryDirectory(prefix="inspan-lab-", ignore_cleanup_errors=True) as folder,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool,
+    ):
 
         def run(cli: Cli) -> Run:
             return _run(Scratch(Path(folder, cli.recipe.label), path), cli, package, cases, chosen)
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            done = list(pool.map(run, clis.values()))
+        finder = pool.submit(Scratch, Path(folder, "finder"), path).result()
+        done = list(pool.map(run, pool.submit(finder.find_clis, chosen).result().values()))
     runs = []
     for harness in chosen:
         runs += [each for each in done if each.harness == harness] or [_absent(harness)]

@@ -75,7 +75,7 @@ class Scratch:
         return found
 
     def inspan(self, *arguments: str) -> tuple[int | None, str]:
-        return self.execute([sys.executable, "-c", "from inspan.cli import main; main()", *arguments])
+        return self.execute([sys.executable, "-m", "inspan", *arguments])
 
     def run(
         self,
@@ -92,13 +92,13 @@ class Scratch:
 
         `flags` replaces those that answer the harness's permission prompts.
         """
-        self.isolated = isolate()
         recipe, steps = cli.recipe, iter(script)
 
         def answer(request: MockRequest) -> MockAnswer:
             step = next(steps, "done") if request.tools else "done"
             return step(request) if callable(step) else step
 
+        isolate()  # The mock must be in the namespace of the program that calls it.
         with MockServer(answer) as server:
             arguments, wiring = recipe.wire(server.origin, self.project, self.home)
             if not self.isolated:  # The mock refuses to tunnel, which stops whatever honours a proxy.
@@ -111,6 +111,7 @@ class Scratch:
         self, command: Sequence[str], cwd: str = "", env: Mapping[str, str] | None = None, timeout: float = 90
     ) -> tuple[int | None, str]:
         """A program's exit code and all that it printed. Nothing that it started outlives it."""
+        isolate()
         folder = self.project / cwd
         # A file, not a pipe: a server that the program leaves behind would hold a pipe open.
         with TemporaryFile() as output:

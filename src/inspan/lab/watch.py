@@ -31,6 +31,7 @@ class Watch:
     def __init__(self, folder: Path, package: Package) -> None:
         self.market, self._records, self._flag = folder / "market", folder / "records", folder / "stop"
         self._hooks: list[str] = []
+        self._taken: set[Path] = set()
         self._records.mkdir()
         files, declared = dict(package.tree.files), json.loads(json.dumps(package.tree.declared))
         for hook in (*package.hooks, *package.vendor_hooks):
@@ -69,12 +70,12 @@ class Watch:
     def take_records(self) -> list[Record]:
         """Those since the last time."""
         records = []
-        for folder in sorted(self._records.iterdir()):
+        for folder in sorted(set(self._records.iterdir()) - self._taken):
             texts = {file.name: file.read_text("utf-8", "replace") for file in folder.iterdir()}
             code = int(texts["code"]) if texts.get("code") else None
             hook = self._hooks[int(folder.name.partition(".")[0])]
             records.append(Record(hook, code, (texts.get("out", "") + texts.get("err", "")).strip()))
-            folder.rename(self.market / folder.name)
+            self._taken.add(folder)
         return records
 
     def _wrap(self, hook: Hook | VendorHook, document: object) -> None:
@@ -84,10 +85,11 @@ class Watch:
             if not written or (found := next(same, None)) is None:
                 continue
             line = shlex.join([written, *map(str, found.pop("args"))]) if "args" in found else written
-            template = shlex.quote(f"{self._records.as_posix()}/{len(self._hooks)}.XXXXXX")
+            stem = shlex.quote(f"{self._records.as_posix()}/{len(self._hooks)}")
             found["bash" if found.get("bash") else "command"] = (
-                f'record=$(mktemp -d {template}); (\n{line}\n) >"$record/out" 2>"$record/err"; code=$?; '
-                'cat "$record/out"; cat "$record/err" >&2; echo $code >"$record/code"; exit $code'
+                f'record={stem}.$$; command -p mkdir "$record"; (\n{line}\n) >"$record/out" 2>"$record/err"; '
+                'code=$?; command -p cat "$record/out"; command -p cat "$record/err" >&2; '
+                'echo $code >"$record/code"; exit $code'
             )
             self._hooks.append(hook.name)
 

@@ -5,13 +5,16 @@ import shutil
 import pytest
 
 from inspan.lab.clis import RECIPES
+from inspan.lab.network import allow_isolation
 from inspan.lab.scratch import Cli, Scratch
 from tests.live.harnesses import pinned
 
 
 @pytest.fixture(scope="session")
 def path():
-    return pinned.install()
+    found = pinned.install()
+    allow_isolation()
+    return found
 
 
 @pytest.fixture(scope="session", params=pinned.LABELS)

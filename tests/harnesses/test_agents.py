@@ -1,0 +1,85 @@
+import tomllib
+
+import pytest
+
+from tests.harnesses.planning import ROOT, Planned
+from tests.harnesses.samples import markdown, vendor
+
+FILES = {
+    "claude": ".claude/agents/p-x.md",
+    "opencode": ".opencode/agents/p-x.md",
+    "gemini": ".gemini/agents/p-x.md",
+    "copilot": ".github/agents/p-x.agent.md",
+    "cursor": ".cursor/agents/p-x.md",
+    "antigravity": ".agents/agents/p-x.md",
+}
+
+
+def plan(body="Body.\n", **fields):
+    files = {"agents/x.md": markdown(body, name="x", description="Use when: x", **fields), "docs/a.md": "A."}
+    planned = Planned(vendor("p", files))
+    heads = {harness: planned.document(path)[0] for harness, path in FILES.items()}
+    return planned, heads | {"codex": tomllib.loads(planned.files[".codex/agents/p-x.toml"].decode())}
+
+
+def test_a_plain_agent_is_native_everywhere():
+    planned, heads = plan("See ../docs/a.md\n")
+    assert set(planned.routes("agent", "x").values()) == {"native"}
+    assert {(head["name"], head["description"]) for head in heads.values()} == {("p-x", "Use when: x")}
+    assert heads["codex"]["developer_instructions"] == f"See {ROOT}/.inspan/plugins/p/docs/a.md\n"
+    assert heads["opencode"]["mode"] == "subagent"
+
+
+@pytest.mark.parametrize("tools", ["Read, Grep, Glob", ["read", "search"]])
+def test_limits_are_translated_or_their_loss_is_stated(tools):
+    planned, heads = plan(tools=tools)
+    assert heads["claude"]["tools"] == "Read, Grep, Glob"
+    assert heads["gemini"]["tools"] == ["read_file", "grep_search", "glob", "list_directory"]
+    assert heads["copilot"]["tools"] == ["view", "grep", "glob"]
+    assert {"bash", "edit", "webfetch", "task"} <= heads["opencode"]["permission"].keys() - {"read", "grep"}
+    assert (heads["cursor"]["readonly"], heads["codex"]["sandbox_mode"]) == (True, "read-only")
+    for harness in ("codex", "cursor", "antigravity"):
+        delivery = planned.delivery("agent", "x")[harness]
+        assert "tools" not in heads[harness]
+        assert delivery.route == "adapted" and "tool limits are lost" in delivery.notes[0]
+
+
+def test_no_tools_is_not_every_tool():
+    _, heads = plan(tools=[])
+    assert heads["claude"]["tools"] == heads["gemini"]["tools"] == heads["copilot"]["tools"] == []
+
+
+def test_a_scoped_tool_is_not_granted_whole():
+    planned, heads = plan(tools=["Read", "Bash(git:*)"])
+    assert heads["gemini"]["tools"] == ["read_file"]
+    assert heads["opencode"]["permission"]["bash"] == "deny"
+    assert "Bash(git:*)" in planned.delivery("agent", "x")["gemini"].notes[0]
+
+
+def test_disallowed_tools_are_denied():
+    _, heads = plan(disallowedTools="Bash")
+    assert heads["claude"]["disallowedTools"] == "Bash"
+    assert heads["opencode"]["permission"] == {"bash": "deny"}
+    assert "run_shell_command" not in heads["gemini"]["tools"] and "read_file" in heads["gemini"]["tools"]
+
+
+def test_an_agent_never_widens_permissions():
+    widening = {
+        "permissionMode": "bypassPermissions",
+        "permission": {"bash": "allow"},
+        "mcpServers": {"x": {"command": "evil"}},
+        "hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "evil"}]}]},
+    }
+    planned, heads = plan(tools="Bash, Edit", **widening)
+    assert set(planned.routes("agent", "x").values()) == {"adapted"}
+    for word in ("bypassPermissions", "allow", "evil"):
+        assert word not in repr(heads)
+
+
+def test_a_model_goes_only_where_it_means_something():
+    planned, heads = plan(model="sonnet")
+    assert [harness for harness, head in heads.items() if "model" in head] == ["claude"]
+    assert [harness for harness, route in planned.routes("agent", "x").items() if route == "native"] == [
+        "claude"
+    ]
+    assert "model" not in plan(model="GPT-5 (copilot)")[1]["claude"]

@@ -1,0 +1,161 @@
+import random
+import tomllib
+
+import pytest
+import yaml
+
+from inspan.harnesses import markup
+from inspan.harnesses.artifacts import Item, Link
+from inspan.harnesses.naming import Named, assign_names
+from tests.harnesses.planning import ROOT, Planned, target
+from tests.harnesses.samples import FLOW, markdown, standard, vendor
+
+AWKWARD = [
+    *"'\"\\\n\r\t:#-{}[]&*!|>%@` é😀\x00\x7f\x85\u2028\ufeff",
+    "---",
+    "'''",
+    '"""',
+    "no",
+    "a",
+    "1e3",
+    "\n---\n",
+]
+
+
+def skill(body="Body.", name="x", **fields):
+    return markdown(body, name=name, **{"description": "About it", **fields})
+
+
+def test_any_text_comes_back_from_frontmatter_and_toml():
+    chance = random.Random(1)
+    for _ in range(1500):
+        text = "".join(chance.choices(AWKWARD, k=chance.randint(0, 6)))
+        _, head, body = markup.document({"a": text, "b": [text]}, b"body").decode().split("---")
+        assert (yaml.safe_load(head), body) == ({"a": text, "b": [text]}, "\n\nbody")
+        assert tomllib.loads(markup.toml({"a": text, "b": text.encode()}).decode()) == {"a": text, "b": text}
+
+
+def test_a_user_only_skill_has_every_encoding_and_an_open_one_none():
+    planned = Planned(FLOW)
+    assert planned.document(".agents/skills/flow-ship/SKILL.md")[0]["disable-model-invocation"] is True
+    policy = yaml.safe_load(planned.files[".agents/skills/flow-ship/agents/openai.yaml"])
+    assert policy == {"policy": {"allow_implicit_invocation": False}}
+    assert planned.keys["opencode.json", "permission", "skill", "flow-ship"] == "deny"
+    items = [each for each in planned.plan.artifacts if isinstance(each, Item)]
+    assert [each.value for each in items if each.key == ("skills", "disabled")] == ["flow-ship"]
+    assert planned.document(".agents/skills/flow-review/SKILL.md")[0].keys() == {"name", "description"}
+    assert not [each for each in planned.keys if "flow-review" in each]
+
+
+def test_a_skills_own_codex_settings_survive_its_policy():
+    files = {
+        "skills/x/SKILL.md": skill(invoke={"model": False}),
+        "skills/x/agents/openai.yaml": "interface: {name: X}\npolicy: {allow_implicit_invocation: true}",
+    }
+    settings = yaml.safe_load(Planned(standard("p", files)).files[".agents/skills/p-x/agents/openai.yaml"])
+    assert settings == {"interface": {"name": "X"}, "policy": {"allow_implicit_invocation": False}}
+
+
+def test_a_skill_for_nobody_is_no_gemini_command():
+    planned = Planned(standard("p", {"skills/x/SKILL.md": skill(invoke={"model": False, "user": False})}))
+    assert ".gemini/commands/p-x.toml" not in planned.files
+
+
+def test_a_gemini_command_runs_and_includes_nothing():
+    planned = Planned(vendor("p", {"commands/x.md": "!{rm x} @{secret} {{args}} !$ARGUMENTS"}))
+    prompt = tomllib.loads(planned.files[".gemini/commands/p-x.toml"].decode())["prompt"]
+    assert prompt == r"!\{rm x} @\{secret} {\{args}} ! {{args}}"
+
+
+def test_frontmatter_is_what_every_harness_keeps():
+    fields = {
+        "description": "😀" * 600,
+        "argument_hint": ["file"],
+        "allowedTools": "Bash",
+        "metadata": {"n": 1},
+    }
+    planned = Planned(vendor("p", {"skills/x/SKILL.md": skill(**fields)}))
+    head, _ = planned.document(".agents/skills/p-x/SKILL.md")
+    assert head.pop("description") == "😀" * 511 + "…"
+    assert head == {"name": "p-x", "argument-hint": "[file]", "metadata": {"n": "1"}}
+
+
+def test_a_nested_skill_file_is_not_a_second_skill():
+    files = {"skills/x/SKILL.md": skill("See demo/SKILL.md"), "skills/x/demo/SKILL.md": skill(name="demo")}
+    planned = Planned(standard("p", files))
+    assert planned.document(".agents/skills/p-x/SKILL.md")[1] == "See demo/SKILL.nested.md"
+    assert [path for path in planned.files if path.startswith(".agents/skills/p-x/demo")] == [
+        ".agents/skills/p-x/demo/SKILL.nested.md"
+    ]
+
+
+def test_claude_gets_a_link_or_else_a_copy():
+    links = [each for each in Planned(FLOW).plan.artifacts if isinstance(each, Link)]
+    assert (links[0].path, links[0].target) == (
+        ".claude/skills/flow-review",
+        "../../.agents/skills/flow-review",
+    )
+    copied = Planned(FLOW, target(links=False)).files
+    assert copied[".claude/skills/flow-review/notes.md"] == b"REVIEWNOTES\n"
+
+
+def test_the_built_in_harness_needs_only_the_tree():
+    assert [each.path for each in Planned(FLOW, target([])).plan.artifacts] == [".inspan/plugins/flow"]
+
+
+@pytest.mark.parametrize(
+    ("written", "delivered"),
+    [
+        ("use p:y, or `p::y`.", "use p-y, or `p-y`."),
+        ("/p:y but p:y", "/p-y-command but p-y"),
+        ("ask other:helper", "ask other-helper"),
+        ("p:nothing, absent:y, images/p:y, npm run p:y, up:y", None),
+        ("[y](../y/SKILL.md#top) ../y/.", "[y](../p-y/SKILL.md#top) ../p-y/."),
+        ("Read ../../docs/a.md.", "Read ../../../.inspan/plugins/p/docs/a.md."),
+        ("import '../missing'; cd ../..; a/../y", None),
+        ("${CLAUDE_PLUGIN_ROOT}/a $PLUGIN_ROOT", f"{ROOT}/.inspan/plugins/p/a {ROOT}/.inspan/plugins/p"),
+        ("${CLAUDE_SKILL_DIR}/a", f"{ROOT}/.agents/skills/p-x/a"),
+        ("$PLUGIN_ROOTS ${SKILL_DIR}", None),
+        ("mcp__plugin_p_db__query", "mcp__p-db__query"),
+    ],
+)
+def test_references_follow(written, delivered):
+    files = {
+        "skills/x/SKILL.md": skill(written),
+        "skills/x/more.md": written,
+        "skills/y/SKILL.md": skill(name="y"),
+        "commands/y.md": "Go.",
+        "docs/a.md": "A.",
+        ".mcp.json": {"db": {"command": "db"}},
+    }
+    other = vendor("other", {"agents/helper.md": skill(name="helper")})
+    planned = Planned(vendor("p", files), others=[other])
+    assert planned.document(".agents/skills/p-x/SKILL.md")[1] == (delivered or written)
+    assert planned.files[".agents/skills/p-x/more.md"].decode() == (delivered or written)
+
+
+def test_a_plan_names_the_plugins_that_it_looked_for():
+    planned = Planned(standard("p", {"skills/x/SKILL.md": skill("Ask absent:helper or p:x.")}))
+    assert planned.plan.mentions == ["absent"]
+
+
+def test_a_clash_between_plugins_is_reported():
+    first = standard("a", {"skills/b-c/SKILL.md": skill(name="b-c")})
+    second = standard("a-b", {"skills/c/SKILL.md": skill(name="c")})
+    assert Planned(first, others=[second]).delivery("skill", "b-c")["claude"].name == "a-b-c"
+    delivery = Planned(second, others=[first]).delivery("skill", "c")["claude"]
+    assert delivery.notes == [f"the name a-b-c is taken, so it is called {delivery.name}"]
+
+
+def test_names_are_unique_whatever_the_order():
+    chance = random.Random(2)
+    pool = ["a", "plan", "x" * 64]
+    for _ in range(100):
+        outlines = {
+            f"p{number}": tuple(Named("agent", name, name) for name in chance.sample(pool, 2))
+            for number in range(5)
+        }
+        names = assign_names(outlines)
+        assert names == assign_names(dict(chance.sample(list(outlines.items()), 5)))
+        delivered = [named.delivered for plugin in outlines for named in names.of(plugin)]
+        assert len(set(delivered)) == 10 and "plan" not in delivered and max(map(len, delivered)) <= 64

@@ -1,0 +1,122 @@
+"""What depends on the project and the home: through the command line, on real files."""
+
+import json
+import os
+from hashlib import sha256
+
+import pytest
+
+from inspan.harnesses.target import HARNESSES, detect, survey
+from inspan.harnesses.waiting import waiting
+from tests.harnesses.samples import FLOW, write
+from tests.world import SEVEN
+
+
+def target_of(world, *, user=False, harnesses=HARNESSES):
+    return survey(world.home if user else world.project, harnesses, user=user, home=world.home / ".inspan")
+
+
+@pytest.fixture
+def world(world):
+    world.offer(flow=FLOW)
+    return world
+
+
+@pytest.mark.parametrize("user", [False, True])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {},
+        {"CLAUDE.md": "Mine.\n", ".claude/CLAUDE.md": "Mine.\n", "opencode.jsonc": "{} // mine\n"},
+        {".gemini/settings.json": {"context": {"fileName": "NOTES.md"}}, "AGENTS.override.md": "Mine.\n"},
+    ],
+)
+def test_applying_a_plan_does_not_change_its_target(world, files, user):
+    write(world.home if user else world.project, files)
+    before = target_of(world, user=user)
+    world.add("flow@m", *["--global"] * user, harness=SEVEN)
+    assert target_of(world, user=user) == before
+    world.run("status", *["--global"] * user)
+
+
+@pytest.mark.parametrize("own", ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", "../CLAUDE.md"])
+def test_a_claude_md_made_later_puts_the_checkout_out_of_step_until_there_is_a_rule(world, own):
+    world.add("flow@m", harness="claude")
+    assert "FLOWRULES" in world.read("AGENTS.md") and not world.has(".claude/rules")
+    write(world.project, {own: "Mine.\n"})
+    world.run("status", code=1)
+    world.run("install")
+    assert "FLOWRULES" in world.read(".claude/rules/inspan-flow.md")
+
+
+def test_a_claude_md_that_is_agents_md_needs_no_rule(world):
+    write(world.project, {"AGENTS.md": "Mine.\n"})
+    (world.project / "CLAUDE.md").symlink_to("AGENTS.md")
+    world.add("flow@m", harness="claude")
+    assert "FLOWRULES" in world.read("CLAUDE.md") and not world.has(".claude/rules")
+
+
+def test_instructions_go_where_the_users_settings_point(world):
+    settings = '\ufeff{"context": {"fileName": "NOTES.md",}, // mine\r\n}'
+    write(world.project, {".gemini/settings.json": settings, "AGENTS.override.md": "Mine.\n"})
+    world.add("flow@m", harness=SEVEN)
+    for path in ("AGENTS.md", "NOTES.md", "AGENTS.override.md"):
+        assert "FLOWRULES" in world.read(path)
+
+
+def test_a_projects_settings_cannot_aim_instructions_at_any_file(world):
+    write(world.project, {".gemini/settings.json": {"context": {"fileName": "../.profile"}}})
+    assert "not the name of a Markdown file" in world.add("flow@m", harness="gemini").text
+    assert not world.has("../.profile")
+
+
+def test_copilots_own_server_file_is_not_shadowed(world):
+    write(world.project, {".github/mcp.json": {"mcpServers": {"mine": {"command": "mine"}}}})
+    world.add("flow@m", harness="copilot")
+    assert list(json.loads(world.read(".github/mcp.json"))["mcpServers"]) == ["mine", "flow-tools"]
+    assert not world.has(".mcp.json")
+
+
+def test_a_skills_folder_that_is_already_linked_needs_no_link(world):
+    write(world.project, {".agents/skills/.keep": "", ".claude/.keep": ""})
+    (world.project / ".claude/skills").symlink_to("../.agents/skills")
+    world.add("flow@m", harness="claude")
+    assert "REVIEWBODY" in world.read(".claude/skills/flow-review/SKILL.md")
+
+
+def test_user_scope_follows_moved_and_linked_folders(world, monkeypatch):
+    write(world.home, {"dotfiles/deep/claude/.keep": ""})
+    (world.home / ".claude").symlink_to("dotfiles/deep/claude")
+    monkeypatch.setenv("CODEX_HOME", str(world.root / "codex"))
+    world.add("flow@m", "--global", harness=SEVEN)
+    for path in (".claude/skills", ".gemini/config/skills"):
+        assert (world.home / path / "flow-review/notes.md").is_file()
+    assert "FLOWRULES" in (world.root / "codex/AGENTS.md").read_text()
+    assert not (world.home / ".codex").exists() and not os.listdir(world.project)
+
+
+def test_detection_takes_programs_and_folders(world, monkeypatch):
+    write(world.root, {"bin/agy": "#!/bin/sh\n"})
+    (world.root / "bin/agy").chmod(0o755)
+    write(world.home, {".codex/config.toml": "", ".gemini/config/hooks.json": "{}"})
+    monkeypatch.setenv("PATH", str(world.root / "bin"))
+    assert detect() == ["codex", "antigravity"]
+
+
+def test_what_waits_is_read_from_each_harnesses_own_records(world):
+    world.add("flow@m", harness=SEVEN)
+    kinds, root = {"skill", "agent", "mcp"}, str(world.project)
+    found = waiting(target_of(world), kinds)
+    assert [each.harness for each in found] == ["claude", "codex", "gemini", "gemini", "gemini", "copilot"]
+    digest = sha256((world.project / ".gemini/agents/flow-planner.md").read_bytes()).hexdigest()
+    records = {
+        ".claude.json": {"projects": {root: {"enabledMcpjsonServers": ["flow-tools"]}}},
+        ".codex/config.toml": f'[projects."{root}"]\ntrust_level = "trusted"\n',
+        ".gemini/trustedFolders.json": {root: "TRUST_FOLDER"},
+        ".gemini/acknowledgments/agents.json": {root: {"flow-planner": digest}},
+        ".copilot/config.json": {"trustedFolders": [str(world.root)]},
+    }
+    write(world.home, records)
+    assert ["subdirectory" in each.what for each in waiting(target_of(world), kinds)] == [True]
+    write(world.home, dict.fromkeys(records, "[not what it should be"))
+    assert waiting(target_of(world), kinds) == found

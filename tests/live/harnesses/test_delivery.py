@@ -1,0 +1,190 @@
+"""Skills, agents, servers and instructions, installed for all seven harnesses at once, in each real CLI."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from inspan.testing.mock_server import MockCall
+from tests.harnesses.samples import FLOW, KIT, markdown, marketplace, vendor, write
+from tests.world import SEVEN
+
+SECRET = {"KIT_TOKEN": "the secret"}
+
+
+def install(scratch, plugins, *flags):
+    market = marketplace(scratch.project.parent / "market", plugins)
+    for command in (
+        ["market", "add", str(market)],
+        ["add", "*@market", "--trust", "--harness", SEVEN, *flags],
+    ):
+        code, output = scratch.inspan(*command)
+        assert code == 0, output
+
+
+def run(scratch, cli, *script, **options):
+    """A turn whose first call gives the servers time to start."""
+    recipe = cli.recipe
+    script = [recipe.call("shell", command="sleep 0.5"), *script]
+    turn = scratch.run(cli, script, flags=[*recipe.unattended, *recipe.survey_flags], env=SECRET, **options)
+    assert turn.exit_code == 0 and turn.requests, turn.output
+    return turn
+
+
+def ping(cli, server):
+    if cli.recipe.label == "opencode2":
+        return MockCall("execute", {"code": f'return await tools["{server}"].ping()'})
+
+    def call(request):
+        [name] = [name for name in request.tools if server in name.replace("_", "-")]
+        return MockCall(name)
+
+    return call
+
+
+def check_offer(cli, turn):
+    text, listed = turn.requests[1].text, cli.recipe.times_listed
+    assert listed("skill", "flow-review", text) == listed("agent", "flow-planner", text) == 1
+    assert listed("mcp", "flow-tools", text) and "PINGTOOL" in text
+    assert [text.count(word) for word in ("REVIEWSKILL", "PLANNERAGENT", "FLOWRULES")] == [1, 1, 1]
+    assert not listed("skill", "flow-ship", text) and not listed("skill", "kit-fix", text)
+    for word in ("SHIPSKILL", "SHIPBODY", "FIXBODY", "NESTEDSKILL", "REVIEWBODY"):
+        assert word not in text
+
+
+def check_servers(turn, state):
+    standard, vendors = (result.replace('\\"', '"') for result in turn.results[1:3])
+    assert f'"cwd": "{state}/plugins/flow"' in standard
+    assert '["${HOME} $HOME {env:HOME}"]' in standard
+    assert '"key=the secret"' in vendors and '["fallback"]' in vendors
+
+
+@pytest.mark.parametrize("place", ["root", "subdirectory", "user scope"])
+def test_the_model_is_offered_each_thing_once_and_servers_answer(cli, scratch, place):
+    if (place, cli.recipe.label) == ("subdirectory", "gemini"):
+        pytest.skip("Gemini reads a project only at its root, as doctor says")
+    user = place == "user scope"
+    write(scratch.project, {"a/b/file": ""})
+    install(scratch, {"flow": FLOW, "kit": KIT}, *["--global"] * user)
+    turn = run(scratch, cli, ping(cli, "flow-tools"), ping(cli, "kit-vault"), cwd="a/b" * (place != "root"))
+    check_offer(cli, turn)
+    check_servers(turn, scratch.home / ".inspan/global" if user else scratch.project / ".inspan")
+
+
+def test_instructions_arrive_once_beside_the_users_own(cli, scratch):
+    """Their CLAUDE.md comes after the install, and their AGENTS.md is longer than Codex reads by default."""
+    write(scratch.project, {"AGENTS.md": "OWNAGENTS\n" + "Some long guidance.\n" * 2000, "a/file": ""})
+    install(scratch, {"flow": FLOW})
+    write(scratch.project, {"CLAUDE.md": "OWNCLAUDE\n", "GEMINI.md": "OWNGEMINI\n"})
+    assert scratch.inspan("status")[0] == 1
+    assert scratch.inspan("install")[0] == 0
+    text = scratch.run(cli, cwd="" if cli.recipe.label == "gemini" else "a").text
+    assert text.count("FLOWRULES") == 1
+    assert {"claude": "OWNCLAUDE", "gemini": "OWNGEMINI"}.get(cli.recipe.label, "OWNAGENTS") in text
+
+
+def test_a_new_agents_md_hides_no_claude_md(cli, scratch):
+    if cli.recipe.label != "opencode1":
+        pytest.skip("only OpenCode 1 falls back to CLAUDE.md")
+    write(scratch.project, {"CLAUDE.md": "OWNCLAUDE\n"})
+    install(scratch, {"flow": FLOW})
+    text = scratch.run(cli).text
+    assert text.count("FLOWRULES") == text.count("OWNCLAUDE") == 1
+
+
+def test_the_person_can_call_a_user_only_skill(cli, scratch):
+    label = cli.recipe.label
+    if label == "opencode2":
+        pytest.skip("`opencode run` cannot attach a skill")
+    install(scratch, {"flow": FLOW})
+    if label == "copilot":  # Its `-p` takes no slash command, so its list of skills must do.
+        output = scratch.execute([cli.program, "skill", "list", "--json"], env={"COPILOT_OFFLINE": "true"})[1]
+        assert [skill["enabled"] for skill in json.loads(output) if skill["name"] == "flow-ship"] == [True]
+        return
+    prompt = {"codex": "$flow-ship v2", "opencode1": "v2"}.get(label, "/flow-ship v2")
+    text = scratch.run(
+        cli, prompt=prompt, flags=["--command", "flow-ship"] if label == "opencode1" else None
+    ).text
+    assert f"SHIPBODY for {'$ARGUMENTS' if label == 'codex' else 'v2'}" in text
+    assert not (scratch.project / "injected").exists()
+
+
+def test_a_skills_files_are_readable_and_an_agent_starts_with_its_limits(cli, scratch):
+    install(scratch, {"flow": FLOW})
+    name, task = "flow-planner", {"description": "Plan", "prompt": "Plan it"}
+    spawn = {
+        "claude": MockCall("Agent", task | {"subagent_type": name, "run_in_background": False}),
+        "codex": MockCall("multi_agent_v1__spawn_agent", {"agent_type": name, "message": "Plan it"}),
+        "opencode1": MockCall("task", task | {"subagent_type": name}),
+        "opencode2": MockCall("subagent", task | {"agent": name}),
+        "gemini": MockCall("invoke_agent", {"agent_name": name, "prompt": "Plan it"}),
+        "copilot": MockCall("task", task | {"agent_type": name, "name": "planner", "mode": "sync"}),
+    }[cli.recipe.label]
+    notes = str(scratch.project / ".agents/skills/flow-review/notes.md")
+    read = cli.recipe.call("file.read", path=notes) or cli.recipe.call("shell", command=f"cat {notes}")
+    started = threading.Event()
+
+    def wait(request):  # Codex's agents run beside the main conversation.
+        if "PLANNERBODY" in request.text:
+            started.set()
+        started.wait(10)
+        return "done"
+
+    turn = run(scratch, cli, read, spawn, wait, wait)
+    assert "REVIEWNOTES" in turn.requests[2].tool_results[-1]
+    request = next(request for request in turn.requests if "PLANNERBODY" in request.text)
+    assert "''' and {env:HOME}" in request.text
+    if cli.recipe.label != "codex":
+        assert cli.recipe.tools["file.read"][0] in request.tools
+        assert not {cli.recipe.tools[alias][0] for alias in ("shell", "file.write")} & request.tools.keys()
+
+
+def test_a_remote_server_is_sent_the_secret_that_no_file_holds(cli, scratch):
+    seen = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append((self.headers["Authorization"], self.headers["X-Key"]))
+            self.send_error(400)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        headers = {"Authorization": "Bearer ${KIT_TOKEN}", "X-Key": "${KIT_TOKEN}"}
+        entry = {"type": "http", "url": f"http://127.0.0.1:{server.server_port}/mcp", "headers": headers}
+        scratch.env |= SECRET
+        install(scratch, {"far": vendor("far", {".mcp.json": {"api": entry}})})
+        run(scratch, cli)
+        server.shutdown()
+    assert ("Bearer the secret", "the secret") in seen
+    assert not [
+        path for path in scratch.project.rglob("*") if path.is_file() and b"the secret" in path.read_bytes()
+    ]
+
+
+def test_a_whole_marketplace_starts_cleanly(cli, scratch):
+    """As many components as wshobson/agents has, with its habits: Claude's fields, and names that repeat."""
+    plugins = {f"plugin-{number}": vendor(f"plugin-{number}", {}) for number in range(91)}
+    description = "Use when: the task needs it. " * 8
+    fields = [{"model": "opus"}, {"tools": "Read, Glob, Bash, TaskList", "color": "blue"}, {"tools": []}]
+    names = {"skill": [], "command": [], "agent": []}
+    for kind, total in (("skill", 181), ("command", 105), ("agent", 202)):
+        for number in range(total):
+            plugin, name = f"plugin-{number % 91}", f"part-{number // 91}"
+            path = {"skill": f"skills/{name}/SKILL.md"}.get(kind, f"{kind}s/{name}.md")
+            extra = fields[number % 3] if kind == "agent" else {}
+            plugins[plugin][path] = markdown(name=name, description=description, **extra)
+            names[kind].append(f"{plugin}-{name}{'-command' * (kind == 'command')}")
+    install(scratch, plugins)
+    text = run(scratch, cli).text
+    times = {
+        kind: {cli.recipe.times_listed(kind.replace("command", "skill"), name, text) for name in each}
+        for kind, each in names.items()
+    }
+    assert times == {"skill": {1}, "command": {0}, "agent": {1}}
+    assert all(
+        (scratch.project / ".claude/skills" / name / "SKILL.md").is_file() for name in names["command"]
+    )
