@@ -306,3 +306,42 @@ asyncio.run(main())
 """
     output = subprocess.check_output([sys.executable, "-c", program], env={"INSPAN_HOME": str(tmp_path)})
     assert output.strip() == b"set()"
+
+
+@pytest.mark.parametrize("answer", [b"", http("200 OK", ": wait\n\n" * 9)[:-9]])
+async def test_a_silent_server_is_given_up_on(answer, monkeypatch):
+    monkeypatch.setattr("inspan.models.aiohttp_transport.SILENCE_SECONDS", 0.2)
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(answer)
+        await reader.read()
+        writer.close()
+
+    async with (
+        await asyncio.start_server(serve, "127.0.0.1", 0) as server,
+        gateway(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as agent,
+    ):
+        with pytest.raises(TransientError, match=r"nothing arrived for 0\.2 seconds"):
+            await agent.turn("Hi")
+
+
+async def test_a_reply_that_keeps_coming_has_no_time_limit(vendor, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("inspan.models.aiohttp_transport.monotonic", lambda: clock[0])
+    pieces = asyncio.Queue()
+
+    async def trickle(request):
+        await (response := web.StreamResponse()).prepare(request)
+        while piece := await pieces.get():
+            await response.write(piece)
+        return response
+
+    vendor.intercept = trickle
+    async with AiohttpTransport(env={}) as ours, ours.request("GET", vendor.url, headers={}) as call:
+        for clock[0] in (500, 1000, 1500):
+            call._watchdog.cancel()
+            call._watch()
+            pieces.put_nowait(b"more")
+            assert await anext(call.chunks()) == b"more"
+        pieces.put_nowait(b"")

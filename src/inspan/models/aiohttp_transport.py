@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from inspan.core import Redacted
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 _MAX_MESSAGE_BYTES = 64 << 20
 _STREAMED_BODY_BYTES = 1 << 20  # aiohttp warns about more than this as one write.
+_READ_BYTES = 64 << 10  # asyncio's 256 KiB is past malloc's threshold, so each read would map fresh memory.
 
 
 class AiohttpTransport:
@@ -92,7 +95,7 @@ def _new_session(**options: Any) -> aiohttp.ClientSession:
     import aiohttp
 
     return aiohttp.ClientSession(
-        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=False,
         **options,
@@ -124,18 +127,31 @@ class _Call:
         data = BytesIO(body) if body and len(body) > _STREAMED_BODY_BYTES else body
         try:
             session = self._transport._session()
-            self._accept(
-                await session.request(
+            async with asyncio.timeout(SILENCE_SECONDS):
+                response = await session.request(
                     self._method, self._url, data=data, allow_redirects=False, **self._route()
                 )
-            )
-            return self
+            self._accept(response)
         except Exception as error:
             failure = self._failure(error)
+        else:
+            if (line := response.connection and response.connection.transport) and hasattr(line, "max_size"):
+                line.max_size = _READ_BYTES
+            self._heard = monotonic()
+            self._watchdog = asyncio.get_running_loop().call_later(SILENCE_SECONDS, self._watch)
+            return self
         raise failure
 
     async def __aexit__(self, *error: object) -> None:
+        self._watchdog.cancel()
         self._response.release()  # Closes the connection if the body was not read to its end.
+
+    def _watch(self) -> None:
+        """One timer for a whole reply. aiohttp's `sock_read` makes a new one for every chunk."""
+        if (left := self._heard + SILENCE_SECONDS - monotonic()) > 0:
+            self._watchdog = asyncio.get_running_loop().call_later(left, self._watch)
+        else:
+            self._response.content.set_exception(TimeoutError())
 
     def chunks(self) -> Self:
         return self
@@ -146,6 +162,7 @@ class _Call:
     async def __anext__(self) -> bytes:
         try:
             if chunk := await self._response.content.readany():
+                self._heard = monotonic()
                 return chunk
         except Exception as error:
             failure = self._failure(error)
@@ -167,9 +184,12 @@ class _Call:
 
         pool = self._transport._session().connector
         try:
-            async with _new_session(
-                connector=pool, connector_owner=False, middlewares=[stop_unless_upgraded]
-            ) as session:
+            async with (
+                _new_session(
+                    connector=pool, connector_owner=False, middlewares=[stop_unless_upgraded]
+                ) as session,
+                asyncio.timeout(SILENCE_SECONDS),
+            ):
                 socket = await session.ws_connect(
                     self._url,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1),
@@ -219,6 +239,8 @@ class _Call:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             hint = "name your certificate authority's PEM file in ca_bundle or SSL_CERT_FILE"
             return self._error(str(error.certificate_error), hint, retryable=False)
+        if type(error) is TimeoutError and not error.args:
+            return self._error(f"nothing arrived for {SILENCE_SECONDS} seconds")
         cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
         return self._error(str(cause) or type(error).__name__, retryable=not isinstance(error, ValueError))
 
