@@ -16,6 +16,7 @@ from inspan import (
     ConfigError,
     Endpoint,
     HostCredentials,
+    KeyVariable,
     LanguageModel,
     Local,
     LocalAuthStore,
@@ -262,6 +263,12 @@ async def test_credential_env_is_read_once_when_the_agent_is_defined_and_skips_w
     env |= {"KEY": "second", "LATER": "late"}
     async with definition as agent:
         assert await agent.get(AuthStore).all() == {"openai": key("first")}
+
+
+async def test_other_plugins_learn_which_variables_hold_keys():
+    endpoints = {"gate": Endpoint(GATEWAY, api_key_env="GATE"), "open": Endpoint(GATEWAY)}
+    async with define(storage="memory", credential_env={"openai": "MINE"}, endpoints=endpoints) as agent:
+        assert agent.get(list[KeyVariable]) == ["MINE", "GATE"]
 
 
 async def test_files_saved_with_a_bom_and_crlf_read_the_same(store, workspace, home):

@@ -16,7 +16,7 @@ from inspan.models.oauth import (
     refresh_anthropic_token,
     refresh_openai_codex_token,
 )
-from inspan.models.plugin import Models
+from inspan.models.plugin import KeyVariable, Models
 from inspan.models.providers import Effort, image_input_for
 from inspan.models.settings import LocalSettingsStore, MemorySettingsStore, ModelSettings, SettingsStore
 from inspan.models.transport import (
@@ -40,6 +40,7 @@ __all__ = [
     "HostCredentials",
     "HttpResponse",
     "HttpxTransport",
+    "KeyVariable",
     "Local",
     "LocalAuthStore",
     "LocalSettingsStore",

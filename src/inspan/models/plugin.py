@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal, NewType, cast
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
@@ -39,6 +39,9 @@ from inspan.models.settings import (
     SettingsStore,
 )
 from inspan.models.transport import ModelsTransport
+
+KeyVariable = NewType("KeyVariable", str)
+"""An environment variable that holds a provider's key, which child processes are not given."""
 
 
 class _Network(Struct):
@@ -173,6 +176,11 @@ class Models(Plugin):
     @provides
     def catalog(self, access: _Access, settings: SettingsStore) -> ModelCatalog:
         return Catalog(access, settings)
+
+    @provides
+    def key_variables(self) -> list[KeyVariable]:
+        names = [*self.credential_env.values(), *(each.api_key_env for each in self.endpoints.values())]
+        return [KeyVariable(name) for name in names if name]
 
     def _set(self, *options: str) -> list[str]:
         return [option for option in options if getattr(self, option)]
