@@ -10,6 +10,7 @@ from inspan.packages.model import Package
 from inspan.packages.read import read_package
 from inspan.packages.scan import read_tree
 
+_SCHEMA = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"
 _PROSE = "review the change and test each path before release so that a fault in one service stays small"
 
 
@@ -17,6 +18,7 @@ def generate(
     root: Path,
     plugins: int,
     *,
+    prefix: str = "p",
     skills: int = 2,
     agents: int = 2,
     commands: int = 1,
@@ -36,7 +38,7 @@ def generate(
         return f"---\nname: {name}\ndescription: {description}\n---\n\n" + "\n".join(body) + "\n"
 
     entries = []
-    for name in (f"p{number}" for number in range(plugins)):
+    for name in (f"{prefix}{number}" for number in range(plugins)):
         folder = root / "plugins" / name
         manifest = {"name": name, "version": "1.0.0", "description": " ".join(choose(words, k=12))}
         entries.append(manifest | {"source": f"./plugins/{name}"})
@@ -47,7 +49,8 @@ def generate(
         if servers:
             urls = {f"m{n}": {"type": "http", "url": f"http://127.0.0.1:9/{n}"} for n in range(servers)}
             write(folder / ".mcp.json", {"mcpServers": urls})
-        if hook:
+        if hook:  # Portable hooks need the portable manifest.
+            write(folder / "plugin.json", {"$schema": _SCHEMA} | manifest)
             group = {"matcher": "shell", "effect": "deny", "hooks": [{"type": "command", "command": hook}]}
             write(folder / "hooks.json", {"hooks": {"PreToolUse": [group]}})
     listing = {"name": "generated", "owner": {"name": "bench"}, "plugins": entries}

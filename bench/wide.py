@@ -1,1 +1,212 @@
-ROWS = {}
+"""inspan alone: each case at its usual size and at ten times that, and a long run of turns."""
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from bench import managers, turns
+from bench.markets import generate, local_plugins
+from bench.measure import Sample, Sandbox, expect, medians
+from bench.tables import figure, table, verdict
+from bench.turns import Job
+
+Timings = Iterator[tuple[str, Sample]]
+MOST_GROWTH = 12  # Ten, and a fifth for noise.
+_ADD = ("inspan", "add", "--harness", managers.HARNESSES, "--trust")
+
+
+@cache
+def _generated(work: Path, plugins: int, **contents: object) -> Path:
+    return generate(Path(mkdtemp(dir=work)), plugins, **contents)
+
+
+def _market(box: Sandbox, plugins: int, **contents: object) -> Path:
+    root = _generated(box.root.parent, plugins, **contents)
+    box.run("inspan", "market", "add", root, "--name", "w", says=f"{plugins:,} plugin")
+    return root
+
+
+def marketplace(box: Sandbox, size: int) -> Timings:
+    root, last = _market(box, size, skills=1, agents=0, commands=0, lines=2), f"p{size - 1}"
+    yield "`search`", box.run("inspan", "search", "review", "fault", says="@w")
+    yield "`plugin inspect`", box.run("inspan", "plugin", "inspect", f"{last}@w", says=f"{last}-s0")
+    yield "`market list`", box.run("inspan", "market", "list", says=f"{size:,} plugins")
+    yield "`market update`", box.run("inspan", "market", "update", says=f"{size:,} plugins")
+    yield "`add` one", box.run(*_ADD, f"{last}@w", says=last)
+    yield "`market add`", box.run("inspan", "market", "add", root, "--name", "v", says=f"{size:,} plugins")
+
+
+def project(box: Sandbox, size: int) -> Timings:
+    root, extra = _market(box, size), generate(box.root / "extra", 1, prefix="extra")
+    box.run("inspan", "market", "add", extra, "--name", "extra")
+    delivered = partial(managers.check_delivered, box.project, local_plugins(root), everything=True)
+    yield "`add` all", box.run(*_ADD, "*@w")
+    delivered()
+    yield "`--help`", box.run("inspan", "--help", says="install")
+    yield "`status`", box.run("inspan", "status", says=f"p{size - 1}")
+    yield "`doctor`", box.run("inspan", "doctor")
+    yield "`install`, nothing to do", box.run("inspan", "install", says=f"{size:,} plugins")
+    yield "`update`, nothing new", box.run("inspan", "update", says=f"{size:,} plugins")
+    yield "`add` one more", box.run(*_ADD, "extra0@extra")
+    skill, copy = extra / "plugins/extra0/skills/extra0-s0/SKILL.md", box.project / ".agents/skills/extra0-s0"
+    skill.write_text(skill.read_text() + "A new line.\n")
+    yield "`update`, one changed", box.run("inspan", "update")
+    expect("A new line." in (copy / "SKILL.md").read_text(), "the update was not delivered")
+    yield "`remove` one", box.run("inspan", "remove", "extra0")
+    expect(not copy.exists(), "the removed skill is still there")
+    for folder in (".inspan", ".agents", ".claude", ".codex", ".opencode"):
+        shutil.rmtree(box.project / folder)
+    yield "`install --frozen` in a new clone", box.run("inspan", "install", "--frozen")
+    delivered()
+    yield "`plugin check` of them all", box.run("inspan", "plugin", "check", root)
+    yield "`remove --all`", box.run("inspan", "remove", "--all")
+    managers.check_removed(box.project)
+    yield "`prune`", box.run("inspan", "prune")
+
+
+def servers(box: Sandbox, size: int) -> Timings:
+    """Each of the three configs has `size` of the user's servers, and gets as many from a plugin."""
+    own = {f"own{n}": f"http://127.0.0.1:8/{n}" for n in range(size)}
+
+    def as_json(key: str, kind: str) -> str:
+        return json.dumps({key: {name: {"type": kind, "url": url} for name, url in own.items()}}, indent=2)
+
+    configs = {
+        box.project / ".mcp.json": as_json("mcpServers", "http"),
+        box.project / "opencode.json": as_json("mcp", "remote"),
+        box.project / ".codex/config.toml": "".join(
+            f'[mcp_servers.{n}]\nurl = "{u}"\n' for n, u in own.items()
+        ),
+    }
+    for path, text in configs.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    _market(box, 1, servers=size)
+    yield "`add`", box.run(*_ADD, "p0@w")
+    for path in configs:
+        expect(path.read_text().count("127.0.0.1:") == 2 * size, f"{path.name} lacks servers")
+    yield "`status`", box.run("inspan", "status")
+    yield "`remove`", box.run("inspan", "remove", "p0")
+    for path, text in configs.items():
+        expect(path.read_text() == text, f"{path.name} is not as the user wrote it")
+
+
+def hooks(box: Sandbox, size: int) -> Timings:
+    """The entry that Claude Code runs, with a one-line guard in every plugin."""
+    _market(box, size, lines=2, hook='echo >> "$HOME/ran"')
+    box.run(*_ADD, "*@w")
+    (entry,) = json.loads((box.project / ".claude/settings.local.json").read_text())["hooks"]["PreToolUse"]
+    call = json.dumps({"cwd": str(box.project), "tool_name": "Bash", "tool_input": {"command": "ls"}})
+    yield "A tool call", box.run("sh", "-c", entry["hooks"][0]["command"], stdin=call)
+    expect(Path(box.env["HOME"], "ran").read_text() == "\n" * size, "not every guard ran")
+
+
+def _turn(box: Sandbox, **job: object) -> Sample:
+    return turns.run("wide_inspan" if "mode" in job else "with_inspan", box, Job(**job))
+
+
+def routes(box: Sandbox, size: int) -> Timings:
+    """With a delta in the answer for each five messages."""
+    for title, protocol in {"Chat": "chat", "Messages": "anthropic", "Responses": "responses"}.items():
+        job = {"mode": "history", "protocol": protocol, "history": size, "words": size // 5}
+        yield f"A turn, {title} route", _turn(box, batches=5, **job)
+
+
+def sqlite(box: Sandbox, size: int) -> Timings:
+    yield "A turn", _turn(box, mode="sqlite", history=size, batches=3)
+    yield "A new process continues it", _turn(box, mode="sqlite", history=size, warm_up=0)
+
+
+def images(box: Sandbox, size: int) -> Timings:
+    yield "A turn", _turn(box, mode="images", image_bytes=size // 8, batches=3)
+
+
+def result(box: Sandbox, size: int) -> Timings:
+    yield "A turn with two of them", _turn(box, padding=size, batches=3)
+
+
+def tools(box: Sandbox, size: int) -> Timings:
+    yield "Cold process", _turn(box, tools=size, warm_up=0)
+    yield "A turn", _turn(box, tools=size, batches=10)
+
+
+def concurrency(box: Sandbox, size: int) -> Timings:
+    yield "All of them", _turn(box, at_once=size)
+
+
+def packages(box: Sandbox, size: int) -> Timings:
+    _market(box, size // 3, skills=3)
+    box.run(*_ADD, "*@w")
+    job = {"mode": "packages", "must_send": ("p0-s0",)}
+    yield "`Packages()`: cold process", _turn(box, warm_up=0, **job)
+    yield "`Packages()`: a turn", _turn(box, batches=10, **job)
+
+
+CASES: dict[str, tuple[Callable[[Sandbox, int], Timings], int, str]] = {
+    "marketplace": (marketplace, 2000, "marketplace entries"),
+    "project": (project, 90, "installed plugins"),
+    "servers": (servers, 500, "MCP entries"),
+    "hooks": (hooks, 50, "plugins with a guard"),
+    "routes": (routes, 1000, "messages of history"),
+    "sqlite": (sqlite, 10_000, "messages in SQLite"),
+    "images": (images, 1_499_976, "bytes in 8 images"),  # Ten times this is all that a request may carry.
+    "result": (result, 5_000_000, "bytes in a tool result"),
+    "tools": (tools, 10, "tools"),
+    "concurrency": (concurrency, 50, "turns at once"),
+    "packages": (packages, 300, "installed skills"),
+}
+ROWS = [*CASES, "soak"]
+
+
+def run(rows: Collection[str], repeats: int, sandbox: Callable[[], Sandbox]) -> tuple[str, bool]:
+    """The tables, and whether nothing grew faster than its work."""
+    lines, holds = [], []
+    for case, usual, unit in (CASES[row] for row in rows if row in CASES):
+        samples = defaultdict(lambda: defaultdict(list))
+        for size in (usual, usual * 10) * repeats:
+            for title, sample in case(sandbox(), size):
+                samples[title][size].append(sample)
+        heading = f"{usual:,} → {usual * 10:,} {unit}"
+        for title, by_size in samples.items():
+            small, large = map(medians, by_size.values())
+            holds.append(keeps_pace(small, large))
+            cells = [f"{figure(a)} → {figure(b)} ({b / a:.1f}x)" for a, b in zip(small, large, strict=True)]
+            lines.append((heading, title, *cells, verdict(holds[-1])))
+            heading = ""
+    head = ("Size", "Work", "CPU ms", "Wall ms", "Peak MB", "Keeps pace")
+    tables = [f"Medians of {repeats}.", table(head, lines)] if lines else []
+    if "soak" in rows:
+        censuses = soak(sandbox(), 10_000)
+        holds.append(is_flat(censuses))
+        shown = [(f"{int(turn):,}", *census.values()) for turn, census in censuses.items()]
+        tables += [table(("After turn", *censuses["1000"]), shown), f"Flat: {verdict(holds[-1])}."]
+    return "\n\n".join(tables), all(holds)
+
+
+def keeps_pace(small: Sample, large: Sample) -> bool:
+    return large.cpu <= small.cpu * MOST_GROWTH and large.peak <= small.peak * MOST_GROWTH
+
+
+def soak(box: Sandbox, count: int) -> dict[str, dict[str, float]]:
+    """With the plugin that `plugin new` writes, whose MCP server is a child process."""
+    market = box.root / "market"
+    market.mkdir()
+    box.run("inspan", "plugin", "new", "sample", "--market", market, "-C", market)
+    box.run("inspan", "market", "add", market, "--name", "w")
+    box.run(*_ADD, "sample@w")
+    _turn(box, mode="soak", batches=count, words=20, must_send=("count_words",))
+    return json.loads((box.project / "census.json").read_text())
+
+
+def is_flat(censuses: dict[str, dict[str, float]]) -> bool:
+    """The second half of the run is no higher than the first, but for 1 MB."""
+    seen, half = list(censuses.values()), len(censuses) // 2
+    return all(
+        max(each[name] for each in seen[half:])
+        <= max(each[name] for each in seen[:half]) + (name == "Peak MB")
+        for name in seen[0]
+    )

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections import Counter
+from functools import cache
 from types import SimpleNamespace
 
 SYSTEM = "You are a travel assistant. Be brief."
@@ -21,7 +22,7 @@ def tools(job):
     def make(name):
         async def look_up(city: str, days: int = 1, language: str = "en") -> str:
             ran[name] += 1
-            return result(name, city, days) + "." * job.padding
+            return result(name, city, days, job.padding)
 
         look_up.__name__ = look_up.__qualname__ = name
         look_up.__doc__ = f"""Look up the {name} of a city.
@@ -40,8 +41,9 @@ def tool_names(count):
     return [*TOPICS, *(f"extra_{number}" for number in range(len(TOPICS), count))]
 
 
-def result(name, city, days):
-    return f"The {name} of {city} for {days} days: all is well."
+@cache  # Making megabytes of text is not the SDK's work.
+def result(name, city, days, padding=0):
+    return f"The {name} of {city} for {days} days: all is well." + "." * padding
 
 
 def history(job):
