@@ -172,7 +172,7 @@ class Observer:
         ]
 
     def _prepare(self, case: Case) -> str:
-        """The case's absolute path. Harnesses refuse some calls before any hook: a read of no file, for one."""
+        """The case's absolute path. A harness may refuse to read a missing file before any hook sees it."""
         scratch = self._scratch
         path = scratch.home / case.path[2:] if case.path.startswith("~/") else scratch.project / case.path
         if case.tool == "file.read" and path.resolve().is_relative_to(scratch.project.parent):

@@ -7,7 +7,8 @@ from inspan.errors import InspanError
 from inspan.install import catalog
 from inspan.install.checkout import Checkout
 from inspan.install.markets import BUNDLED_NAME
-from inspan.install.trust import Request, is_approved
+from inspan.install.report import PluginReport
+from inspan.install.trust import is_approved
 from inspan.packages.model import Package
 from inspan.packages.names import MAX_NAME, is_safe_name, slug
 from inspan.packages.privileges import privileges
@@ -25,18 +26,16 @@ def from_folder(folder: Path) -> Package:
     return package
 
 
-def from_market(checkout: Checkout, spec: str, approve: Callable[[Request], bool]) -> Package:
+def from_market(checkout: Checkout, spec: str, approve: Callable[[PluginReport], bool]) -> Package:
     """Someone else's hooks and servers run only once approved. An approval given here is not kept."""
     if "/" in spec or spec.startswith("."):
         raise InspanError(f"there is no folder {spec}", hint="give a plugin's folder, or PLUGIN@MARKET")
     plugin = catalog.inspect(checkout, spec, None)
     # The whole plugin is tested, and so asked about, even where the project takes only part of it.
     package = read_package(plugin.name, checkout.sources.tree(plugin.name, plugin.pin))
-    request = Request(plugin.name, plugin.market, plugin.pin.digest, privileges(package))
-    approved = plugin.market == BUNDLED_NAME or is_approved(
-        checkout.scope.home, request.digest, request.privileges
-    )
-    if not (approved or approve(request)):
+    plugin.privileges = privileges(package)
+    approved = is_approved(checkout.scope.home, plugin.pin.digest, plugin.privileges)
+    if not (approved or plugin.market == BUNDLED_NAME or approve(plugin)):
         raise InspanError(
             f"{plugin.name} is not approved, so it was not run", hint="review it, and add --trust"
         )

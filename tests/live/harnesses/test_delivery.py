@@ -1,6 +1,7 @@
 """Skills, agents, servers and instructions, installed for all seven harnesses at once, in each real CLI."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -27,7 +28,10 @@ def run(scratch, cli, *script, **options):
     """A turn whose first call gives the servers time to start."""
     recipe = cli.recipe
     script = [recipe.call("shell", command="sleep 0.5"), *script]
-    turn = scratch.run(cli, script, flags=[*recipe.unattended, *recipe.survey_flags], env=SECRET, **options)
+    servers = ["--allowedTools", "mcp__flow-tools,mcp__kit-vault"] if recipe.label == "claude" else []
+    turn = scratch.run(
+        cli, script, flags=[*recipe.unattended, *recipe.survey_flags, *servers], env=SECRET, **options
+    )
     assert turn.exit_code == 0 and turn.requests, turn.output
     return turn
 
@@ -54,10 +58,12 @@ def check_offer(cli, turn):
 
 
 def check_servers(turn, state):
-    standard, vendors = (result.replace('\\"', '"') for result in turn.results[1:3])
-    assert f'"cwd": "{state}/plugins/flow"' in standard
-    assert '["${HOME} $HOME {env:HOME}"]' in standard
-    assert '"key=the secret"' in vendors and '["fallback"]' in vendors
+    standard, vendors = (
+        json.loads(re.search(r'(?s)\{\s*"PLUGIN_ROOT".*\]\s*\}', each)[0]) for each in turn.results[1:3]
+    )
+    assert standard["cwd"] == standard["PLUGIN_ROOT"] == f"{state}/plugins/flow"
+    assert standard["args"] == ["${HOME} $HOME {env:HOME}"]
+    assert (vendors["GIVEN"], vendors["args"]) == ("key=the secret", ["fallback"])
 
 
 @pytest.mark.parametrize("place", ["root", "subdirectory", "user scope"])
