@@ -158,7 +158,9 @@ async def drive_every_failure(folder):
                 )
 
     reason = f"{PROXY_LOGIN} {b64encode(PROXY_LOGIN.encode()).decode()}"
-    for answer in (http(f"407 {reason}"), http(f"403 {reason}"), reason.encode() + b"\r\n\r\n", b""):
+    pages = [http("200 OK", f"<p>{reason}"), http("401 No", reason)]
+    pages += [http("403 No", json.dumps({"error": reason}), "application/json")]
+    for answer in (http(f"407 {reason}"), http(f"403 {reason}"), reason.encode() + b"\r\n\r\n", b"", *pages):
         async with raw_proxy(answer) as (address, _):
             proxy = f"http://{PROXY_LOGIN}@{address}"
             for source in (

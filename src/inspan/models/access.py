@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from inspan.core import AuthError, Redacted
 from inspan.errors import nearest
+from inspan.models.aiohttp_transport import proxy_secrets
 from inspan.models.credentials import ApiKey, AuthStore, Credential, Local, OAuth, secrets_of
 from inspan.models.endpoint import Endpoint
 from inspan.models.guard import guarded
@@ -48,7 +49,7 @@ class Access:
         """Under `local` storage, built-in providers fall back on their vendors' usual variables."""
         self.auth, self.endpoints = auth, endpoints
         self._transport, self._env, self._local, self._urls = transport, env, local, urls
-        self._http = guarded(transport)
+        self._http, self.proxy_secrets = guarded(transport), proxy_secrets(transport)
         self._sockets: SubscriptionSockets | None = None
 
     async def grant(self, provider: str) -> Grant:

@@ -91,6 +91,12 @@ class AiohttpTransport:
         return context
 
 
+def proxy_secrets(transport: object) -> list[Redacted]:
+    """A proxy that forwards plain HTTP writes responses of its own, which can repeat its login."""
+    proxy = transport._rules.http if isinstance(transport, AiohttpTransport) else None
+    return login_secrets(proxy.login if proxy else None)
+
+
 def _new_session(**options: Any) -> aiohttp.ClientSession:
     import aiohttp
 

@@ -17,6 +17,7 @@ from inspan.core import (
     ModelError,
     ModelRequest,
     QuotaError,
+    Redacted,
     ToolResult,
     TransientError,
     UserMessage,
@@ -72,11 +73,12 @@ class Attempt(Struct, frozen=True):
     route: Route
     request: ModelRequest
     grant: Grant
+    proxy_secrets: list[Redacted]
 
     def failure(
         self, kind: type[ModelError], cause: str, status: int | None, hint: str | None = None
     ) -> ModelError:
-        secrets = (self.grant.key, *request_secrets(self.route.url, {}))
+        secrets = (self.grant.key, *self.proxy_secrets, *request_secrets(self.route.url, {}))
         cause = redact(" ".join(cause.split(maxsplit=1000))[:8000], *secrets)
         message = f"{self.route.selection} failed: {cause}"
         message = re.sub(r"[\x00-\x1f\x7f-\x9f]", "", message if len(message) <= 700 else f"{message[:700]}…")

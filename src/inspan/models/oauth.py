@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct, field
 
 from inspan.core import AuthError, ModelError, Redacted, TransientError
-from inspan.models.aiohttp_transport import AiohttpTransport
+from inspan.models.aiohttp_transport import AiohttpTransport, proxy_secrets
 from inspan.models.credentials import OAuth, decode_secret
 from inspan.models.guard import guarded
 from inspan.models.redaction import redact
@@ -215,7 +215,11 @@ async def _tokens(
             failure = TransientError
         else:
             failure, hint = AuthError, f"log in again: inspan login {provider}"
-    secrets = [*known, *(value for value in grant.values() if isinstance(value, Redacted))]
+    secrets = [
+        *known,
+        *proxy_secrets(transport),
+        *(value for value in grant.values() if isinstance(value, Redacted)),
+    ]
     message = f"the {provider} token request failed: {redact(cause, *secrets)[:500]}"
     raise failure(message, provider=provider, status=status, hint=hint)
 

@@ -82,7 +82,8 @@ class Router:
             try:
                 grant = await self._access.grant(provider)  # Each time: a token can expire during a wait.
                 route = route_for(selection, self._access.endpoints, grant.url)
-                return await exchange(Attempt(route, request, grant), settings, stream.emit)
+                attempt = Attempt(route, request, grant, self._access.proxy_secrets)
+                return await exchange(attempt, settings, stream.emit)
             except StaleStateError as error:
                 # Otherwise one stale signature would fail every later turn of the session.
                 if (bare := _without_state(request, route.origin)) is None:
