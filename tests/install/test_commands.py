@@ -98,9 +98,11 @@ def test_only_and_exclude_select_parts(world):
     world.offer(flow={**plain_plugin("flow"), **{f"skills/{name}/SKILL.md": document(name) for name in "yz"}})
     world.add("flow@m", "--only", "y")
     assert os.listdir(world.project / ".agents/skills") == ["flow-y"]
-    world.add("flow@m", "--exclude", "skill:y")
+    world.add("flow@m", "--only", "*", "--exclude", "skill:y")
     assert sorted(os.listdir(world.project / ".agents/skills")) == ["flow-x", "flow-z"]
-    assert 'exclude = ["skill:y"]' in world.read("inspan.toml")
+    assert 'flow = { market = "m", exclude = ["skill:y"] }' in world.read("inspan.toml")
+    world.add("flow", "--exclude", "z")
+    assert os.listdir(world.project / ".agents/skills") == ["flow-x"]
 
 
 def test_two_plugins_with_one_skill_name_live_apart(world):

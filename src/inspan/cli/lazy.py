@@ -28,6 +28,19 @@ class LazyGroup(click.Group):
                 directory_option(each)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A command's options may come before it, as in `inspan --global status`."""
+        own = {name for parameter in self.get_params(ctx) for name in parameter.opts}
+        start = 0
+        while args[start : start + 1] == ["-C"]:
+            start += 2
+        early = args[start : start + 1]
+        if early and early[0].startswith("-") and not early[0].startswith(tuple(own)) and "--" not in args:
+            words = (at for at in range(start, len(args)) if args[at - 1] not in ("-C", "--harness"))
+            if at := next((at for at in words if args[at] in self._modules or "@" in args[at]), 0):
+                args = [*args[:start], *args[at:], *args[start:at]]
+        return super().parse_args(ctx, args)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from inspan.cli.options import current_checkout, dry_run_option, global_option, json_option
-from inspan.cli.output import count, one_line, say, say_json, say_table, warn
+from inspan.cli.output import count, one_line, say, say_json, say_table, show_progress, terminal_width, warn
 
 
 @click.command()
@@ -14,8 +14,6 @@ from inspan.cli.output import count, one_line, say, say_json, say_table, warn
 @json_option
 def search(words: tuple[str, ...], user: bool, as_json: bool) -> None:
     """Find plugins in your marketplaces."""
-    from shutil import get_terminal_size
-
     from inspan.install import catalog
 
     matches, problems = catalog.search(current_checkout(user), words)
@@ -25,10 +23,15 @@ def search(words: tuple[str, ...], user: bool, as_json: bool) -> None:
         say_json(matches)
     elif matches:
         specs = [f"{match.name}@{match.market}{' (installed)' * match.installed}" for match in matches]
-        room = max(get_terminal_size().columns - max(map(len, specs)) - 2, 20) if sys.stdout.isatty() else 0
-        say_table(
-            [(spec, one_line(match.description, room)) for spec, match in zip(specs, matches, strict=True)]
+        width, rows = (
+            terminal_width(),
+            list(zip(specs, (match.description for match in matches), strict=True)),
         )
+        if 0 < width < max(map(len, specs)) + 50:
+            say("\n".join(f"{spec}\n  {one_line(text, width - 2)}".rstrip() for spec, text in rows))
+        else:
+            room = width and width - max(map(len, specs)) - 2
+            say_table([(spec, one_line(text, room)) for spec, text in rows])
     else:
         say("No plugin matches. `inspan market add SOURCE` adds a marketplace.", err=True)
 
@@ -47,7 +50,6 @@ def add_market(source: str, name: str | None, dry_run: bool, as_json: bool) -> N
     """Register a folder, owner/repo or Git URL, with an optional #ref."""
     from pathlib import Path
 
-    from inspan.cli.output import show_progress
     from inspan.install.catalog import Listing
     from inspan.install.markets import Opener, register
     from inspan.install.scope import default_home

@@ -1,5 +1,6 @@
 """Results go to stdout and the rest to stderr. No plugin's text reaches a terminal as control codes."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -36,7 +37,12 @@ def fail(message: str, hint: str | None = None) -> None:
 
 
 def with_hint(message: str, hint: str | None) -> str:
-    return f"{message}\n  hint: {hint}" if hint else message
+    """A hint's further lines are other ways out. Under --global, the commands that it names need that too."""
+    if not hint:
+        return message
+    if (context := click.get_current_context(silent=True)) and context.params.get("user"):
+        hint = re.sub(r"`inspan (add|install|update|remove)\b", r"\g<0> --global", hint)
+    return f"{message}\n  hint: " + hint.replace("\n", "\n        ")
 
 
 def say_json(value: object) -> None:
@@ -47,9 +53,24 @@ def say_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def say_table(rows: Sequence[Sequence[str]], *, indent: str = "") -> None:
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    say("\n".join(table(rows)))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    say("\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def terminal_width() -> int:
+    """0 when the results do not go to a terminal, and so have no width to keep to."""
+    from shutil import get_terminal_size
+
+    return get_terminal_size().columns if sys.stdout.isatty() else 0
+
+
+def at_most(lines: list[str], most: int, more: str = "more") -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} {more}"]
 
 
 def count(number: int, noun: str) -> str:
@@ -58,5 +79,5 @@ def count(number: int, noun: str) -> str:
 
 def show_progress(what: str, done: int, total: int) -> None:
     if sys.stderr.isatty():
-        line = f"fetching {one_line(safe(what), 60)} ({done}/{total})" if done < total else ""
+        line = f"fetching {one_line(safe(what), 56)} ({done}/{total}) " if done < total else ""
         click.echo(f"\r\x1b[K{line}", nl=False, err=True)

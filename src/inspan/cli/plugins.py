@@ -16,7 +16,7 @@ from inspan.cli.options import (
     harness_option,
     json_option,
 )
-from inspan.cli.output import say_json, show_progress
+from inspan.cli.output import remark, say_json, show_progress
 from inspan.cli.reports import ask_approval, show_change, show_status, show_warnings
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def _changes_a_scope(operation: Callable[..., "Report"]) -> Callable[..., None]:
             diffs=diff,
             approve=lambda plugins: ask_approval(plugins, trusted=trust),
             progress=show_progress,
+            on_wait=lambda: remark("waiting for another inspan command to finish"),
         )
         report = operation(scope, options, **arguments)
         if as_json:
@@ -79,7 +80,7 @@ def _split(values: tuple[str, ...]) -> list[str]:
 )
 @harness_option
 @click.option("--only", metavar="PART,...", multiple=True, help="Take only these: NAME, KIND or KIND:NAME.")
-@click.option("--exclude", metavar="PART,...", multiple=True, help="Leave these out.")
+@click.option("--exclude", metavar="PART,...", multiple=True, help="Leave these out as well.")
 def add(
     scope: "Scope",
     options: "Options",
@@ -115,11 +116,14 @@ def install(scope: "Scope", options: "Options", harnesses: list[str] | None) -> 
 @_changes_a_scope
 @click.argument("plugins", metavar="[PLUGIN]...", nargs=-1, shell_complete=complete_installed)
 @click.option("--diff", is_flag=True, help="Show the changed lines too.")
-def update(scope: "Scope", options: "Options", plugins: tuple[str, ...]) -> "Report":
+@harness_option
+def update(
+    scope: "Scope", options: "Options", plugins: tuple[str, ...], harnesses: list[str] | None
+) -> "Report":
     """Take what the marketplaces now offer, and show what changed."""
     from inspan.install import operations
 
-    return operations.update(scope, plugins, options)
+    return operations.update(scope, plugins, options, harnesses=harnesses)
 
 
 @click.command()

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inspan.cli.output import count, one_line, remark, say, say_table, warn, with_hint
+from inspan.cli.output import (
+    at_most,
+    count,
+    one_line,
+    remark,
+    say,
+    say_table,
+    table,
+    terminal_width,
+    warn,
+    with_hint,
+)
 
 if TYPE_CHECKING:
     from inspan.harnesses.report import Capability
@@ -59,7 +70,7 @@ def show_change(report: "Report", *, dry_run: bool) -> None:
         _show_deliveries(changed, report.harnesses)
 
     if dry_run:
-        _show_paths(report, "would write", "would delete", most=None)
+        _show_paths(report, "would write", "would delete", most=sys.maxsize)
         for plugin in report.plugins:
             if not plugin.approved:
                 say(f"{plugin.name} would need your approval:")
@@ -67,7 +78,9 @@ def show_change(report: "Report", *, dry_run: bool) -> None:
     if not (changed or report.removed or report.written or report.deleted):
         say(f"Nothing to do: {count(len(report.plugins), 'plugin')} installed.")
     elif not (changed or report.removed or dry_run):
-        _show_paths(report, "wrote", "deleted", most=_MOST_PATHS)
+        _show_paths(report, "wrote", "deleted")
+    elif dry_run:
+        say("This was a dry run: nothing was changed.")
     if report.backups:
         say(f"What was replaced is in {report.backups}")
 
@@ -86,7 +99,9 @@ def show_status(report: "Report") -> None:
         say_table([(_title(plugin), _contents(plugin.capabilities)) for plugin in report.plugins])
         _show_deliveries(report.plugins, report.harnesses, remarks=False)
         say()
-    _show_paths(report, "missing or out of date:", "no longer wanted:", most=_MOST_PATHS)
+    _show_paths(report, "missing or out of date:", "no longer wanted:")
+    for warning in report.warnings:
+        warn(warning)
     for problem in report.problems:
         say(with_hint(problem.what, problem.mend))
     for conflict in report.conflicts:
@@ -97,8 +112,9 @@ def show_status(report: "Report") -> None:
     for waiting in report.waiting:
         remark(waiting.what, waiting.mend)
     if not report.in_step:
-        mendable = report.written or report.deleted or not (report.conflicts or report.problems)
-        say(" Run `inspan install`." if mendable else "", label="Out of step.", color="red")
+        explained = report.conflicts or any(problem.mend for problem in report.problems)
+        mend = "run `inspan install`" if report.written or report.deleted or not explained else None
+        say(with_hint("", mend), label="Out of step.", color="red")
     else:
         say(label="In step." if report.plugins else f"No plugins in {report.root}.", color="green")
 
@@ -110,14 +126,14 @@ def show_plugin(plugin: "PluginReport") -> None:
     say()
     harnesses = list(plugin.capabilities[0].delivery) if plugin.capabilities else []
     footnotes: dict[str, int] = {}
-    rows = [["", "", *harnesses]]
+    rows = [["", *harnesses]]
     for capability in plugin.capabilities:
-        rows.append([capability.kind, capability.name])
+        rows.append([f"{capability.kind} {capability.name}"])
         for delivery in map(capability.delivery.__getitem__, harnesses):
             numbers = [footnotes.setdefault(note, len(footnotes) + 1) for note in delivery.notes]
             rows[-1].append(f"{delivery.route} {','.join(map(str, numbers))}".strip())
     if plugin.capabilities:
-        say_table(rows)
+        _show_routes(rows)
     else:
         say("It is empty: there is nothing to deliver.")
     if footnotes:
@@ -134,6 +150,15 @@ def show_plugin(plugin: "PluginReport") -> None:
     say(f"\nIt adds about {count(plugin.tokens, 'token')} to every prompt.{runs}")
 
 
+def _show_routes(rows: list[list[str]]) -> None:
+    """On a terminal too narrow for the table, each capability's name goes above its row."""
+    lines = table(rows)
+    if 0 < terminal_width() < max(map(len, lines)):
+        heading, *routes = table([row[1:] for row in rows])
+        lines = [f"  {heading}", *(f"{row[0]}\n  {line}" for row, line in zip(rows[1:], routes, strict=True))]
+    say("\n".join(lines))
+
+
 def _show_changes(plugin: "PluginReport", *, err: bool = False) -> None:
     for change in plugin.changes:
         line = f"    {_MARKS[change.change]} {one_line(change.path)}"
@@ -145,7 +170,9 @@ def _title(plugin: "PluginReport") -> str:
 
 
 def _note(note: "Note") -> str:
-    return one_line(f"{note.kind} {note.name}: {note.reason} ({note.file}:{note.line})")
+    place = note.file if note.line == 1 else f"{note.file}:{note.line}"
+    where = "" if place in (note.name, ".") else f" ({place})"
+    return one_line(f"{note.kind} {note.name}: {note.reason}{where}")
 
 
 def _contents(capabilities: Iterable["Capability"]) -> str:
@@ -160,7 +187,8 @@ def _show_deliveries(
     """What each harness received, then everything that one did not, then how the rest was adapted."""
     from inspan.harnesses.target import NOT_RUN, NOT_RUN_NOTE
 
-    rows, lost = [], []
+    rows = []
+    lost: dict[tuple[str, str], list[str]] = {}
     adapted: dict[str, tuple[dict[str, None], set[str]]] = {}
     for harness in harnesses:
         received = []
@@ -168,9 +196,12 @@ def _show_deliveries(
             for capability in plugin.capabilities:
                 delivery = capability.delivery[harness]
                 notes = [one_line(note) for note in delivery.notes if note != NOT_RUN_NOTE]
-                thing = f"{capability.kind} {capability.name} of {plugin.name}"
+                name = "" if capability.kind == "instructions" else f" {capability.name}"
+                thing = f"{capability.kind}{name} of {plugin.name}"
                 if delivery.route == "unsupported":
-                    lost.append(f"{harness}: {thing} is unsupported: {'; '.join(notes)}")
+                    why = "; ".join(notes)
+                    why = why if why.startswith("skipped: ") else f"unsupported: {why}"
+                    lost.setdefault((thing, why), []).append(harness)
                     continue
                 received.append(capability)
                 for note in notes:
@@ -186,17 +217,13 @@ def _show_deliveries(
         f"{', '.join(where)}: {things.pop() if len(things) == 1 else count(len(things), 'component')}: {note}"
         for note, (where, things) in (adapted.items() if remarks else ())
     ]
-    if len(lines) > _MOST_REMARKS:
-        lines[_MOST_REMARKS:] = [
-            f"{count(len(lines) - _MOST_REMARKS, 'more note')}: see `inspan plugin inspect PLUGIN`"
-        ]
-    if lost or lines:
-        say("\n" + "\n".join(lost + lines))
-
-
-def _show_paths(report: "Report", write: str, delete: str, *, most: int | None) -> None:
-    lines = [f"{write} {path}" for path in report.written] + [f"{delete} {path}" for path in report.deleted]
-    if most is not None and len(lines) > most:
-        lines[most:] = [f"and {len(lines) - most:,} more"]
+    lines = at_most(lines, _MOST_REMARKS, "more notes: see `inspan plugin inspect PLUGIN`")
+    lines[:0] = [f"{', '.join(where)}: {thing} is {why}" for (thing, why), where in lost.items()]
     if lines:
-        say("\n".join(lines))
+        say("\n" + "\n".join(lines))
+
+
+def _show_paths(report: "Report", write: str, delete: str, *, most: int = _MOST_PATHS) -> None:
+    lines = [f"{write} {path}" for path in report.written] + [f"{delete} {path}" for path in report.deleted]
+    if lines:
+        say("\n".join(at_most(lines, most)))

@@ -15,7 +15,6 @@ from inspan.install.places import Places
 from inspan.install.project import Wanted, check_harnesses
 from inspan.install.receipts import load_receipts
 from inspan.install.report import PluginReport, Report, describe
-from inspan.packages.model import Marketplace
 
 
 class Listing(Struct, frozen=True):
@@ -83,34 +82,54 @@ def search(checkout: Checkout, words: Sequence[str]) -> tuple[list[Match], list[
 
 def find_plugins(checkout: Checkout, specs: Sequence[str]) -> list[tuple[str, str]]:
     """The plugin and marketplace that each `PLUGIN[@MARKET]` means. PLUGIN may be a pattern such as `*`."""
-    catalogs: dict[str, Marketplace] = {}
+    markets: dict[str, Market] = {}
     found: list[tuple[str, str]] = []
     for spec in specs:
-        name, _, market = spec.partition("@")
+        name, market = split_spec(spec)
         installed = checkout.project.plugins.get(name)
         if installed and market in ("", installed.market):
             found.append((name, installed.market))
             continue
-        from inspan.packages.marketplace import find_entry
-
         market = market or _market_with(checkout, name)
-        if market not in catalogs:
+        if market not in markets:
             if isinstance(opened := open_markets(checkout, [market])[market], InspanError):
                 raise opened
-            catalogs[market] = opened.catalog
-        names = matching(catalogs[market].entries, name) if "*" in name else []
-        found += [(find_entry(catalogs[market], each).name, market) for each in names or [name]]
+            markets[market] = opened
+        found += [(each, market) for each in _names_in(checkout, market, markets[market], name)]
     return list(dict.fromkeys(found))
 
 
-def _market_with(checkout: Checkout, name: str) -> str:
-    if "/" in name or name.startswith("."):
+def split_spec(spec: str) -> tuple[str, str]:
+    """The plugin and the marketplace, if any, of `PLUGIN[@MARKET]`."""
+    if "/" in spec or ":" in spec or spec.startswith("."):
+        source = "SOURCE" if "@" in spec else spec  # It may hold a password.
         raise InspanError(
-            f"{name} is a path, and a plugin is always added through a marketplace",
-            hint=f"run `inspan market add {name}`, then `inspan add PLUGIN@MARKET`",
+            "a plugin is always added through a marketplace, not by its path or URL",
+            hint=f"run `inspan market add {source}`, then `inspan add PLUGIN@MARKET`",
         )
+    name, _, market = spec.partition("@")
+    return name, market
+
+
+def _names_in(checkout: Checkout, label: str, market: Market, pattern: str) -> list[str]:
+    from inspan.packages.marketplace import find_entry
+
+    catalog = market.catalog
+    if "*" in pattern and (matches := [catalog.entries[name] for name in matching(catalog.entries, pattern)]):
+        checkout.warnings += [f"{each.name} is left out: {each.problem}" for each in matches if each.problem]
+        return [each.name for each in matches if not (each.problem or (each.is_bundle and len(matches) > 1))]
+    try:
+        return [find_entry(catalog, pattern).name]
+    except InspanError as error:
+        if not market.commit:
+            raise
+        newer = f"`inspan market update {label}` fetches its newest listing"
+        raise InspanError(error.message, hint=f"{error.hint}\nor {newer}" if error.hint else newer) from None
+
+
+def _market_with(checkout: Checkout, name: str) -> str:
     catalogs = {key: each.catalog for key, each in open_markets(checkout).items() if isinstance(each, Market)}
-    markets = [key for key, each in catalogs.items() if name in each.entries or name in each.renames]
+    markets = [key for key, each in catalogs.items() if each.lists(name)]
     if len(markets) > 1:
         choices = " or ".join(f"{name}@{market}" for market in markets)
         raise InspanError(f"several marketplaces have a plugin {name!r}", hint=f"say {choices}")
@@ -123,9 +142,9 @@ def _market_with(checkout: Checkout, name: str) -> str:
 def inspect(checkout: Checkout, spec: str, harnesses: Sequence[str] | None) -> PluginReport:
     """A plugin as it is installed, or as it would be. With no harnesses chosen or saved, for all of them."""
     check_harnesses(harnesses or ())
-    (name, market), *others = find_plugins(checkout, [spec])
-    if others:
-        raise InspanError(f"{spec} names {len(others) + 1} plugins", hint="inspect one at a time")
+    if len(found := find_plugins(checkout, [spec])) != 1:
+        raise InspanError(f"{spec} names {len(found)} plugins", hint="inspect one at a time")
+    [(name, market)] = found
     project = checkout.project
     installed = name in project.plugins and project.plugins[name].market == market
     marketplaces = {**checkout.marketplaces(), **project.marketplaces}

@@ -14,7 +14,7 @@ from inspan.install.disk import read_if_present
 from inspan.install.owned import Comparison, Owned, Stamp, compare, untouched, within
 from inspan.install.places import Places
 from inspan.install.planning import DISPATCH, Planned
-from inspan.install.receipts import Receipts
+from inspan.install.receipts import Receipts, holders
 from inspan.install.repository import EXCLUDE
 from inspan.install.scope import Scope
 
@@ -36,7 +36,7 @@ class Conflict(Struct, frozen=True):
     def what(self) -> str:
         thing = f"{self.entry} in {self.path}" if self.entry else self.path
         if self.reason == "foreign":
-            part = f"{self.component or 'a part'} of {self.plugin or 'the hooks'}"
+            part = f"{self.component.replace(':', ' ', 1) or 'a part'} of {self.plugin or 'the hooks'}"
             return f"{thing} is yours, so {part} is not delivered there"
         if self.reason == "edited":
             return f"{thing} has your edits, and is kept"
@@ -46,10 +46,10 @@ class Conflict(Struct, frozen=True):
     def mend(self) -> str:
         if self.reason == "kept":
             return "no plugin needs it now; delete it when you are done with it"
-        force = "`inspan install --force` replaces it and keeps a backup"
+        force = "`inspan install --force` replaces it, and keeps a backup"
         if self.reason == "foreign" and self.component and self.plugin:
             exclude = f"inspan add {self.plugin} --exclude {self.component}"
-            return f"move it and run `inspan install`, or run `{exclude}`; {force}"
+            return f"move it, and run `inspan install`\nor `{exclude}` does without\nor {force}"
         return force
 
 
@@ -286,12 +286,16 @@ class Differ:
         """Keep the folders that we made and that are still there, and add those that we are about to make."""
         changes = self._changes
         made = {name for name in self._old.folders if os.path.isdir(self._scope.root / name)}
-        written = {
-            posixpath.dirname(name)
-            for action, name in changes.paths()
-            if action == "write" and name != EXCLUDE
-        }
-        for folder in written:
+        written = {name for action, name in changes.paths() if action == "write"} - {EXCLUDE}
+        new, old = changes.receipts, self._old
+        adopted = [
+            name
+            for name in new.owned.keys() - old.owned.keys() - written
+            if not any(stamp.borrowed for stamp in new.owned[name].values())
+        ]
+        adopted += new.shared.keys() - old.shared.keys() - written - {EXCLUDE}
+        made |= holders(adopted)
+        for folder in set(map(posixpath.dirname, written)):
             while folder.strip("/") and not os.path.lexists(self._scope.root / folder):
                 made.add(folder)
                 folder = posixpath.dirname(folder)

@@ -1,10 +1,11 @@
 """One scope as it is on disk, and the one path by which any command brings it in step."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 
-from inspan.errors import InspanError
+from inspan.errors import InspanError, nearest
 from inspan.harnesses.target import detect, survey
 from inspan.install import trust
 from inspan.install.apply import apply, recover, tidy
@@ -14,13 +15,14 @@ from inspan.install.lock import Pin, parse_lock, render_lock
 from inspan.install.markets import BUNDLED, BUNDLED_NAME, Opener, Progress, no_progress, registered
 from inspan.install.places import Places
 from inspan.install.planning import DISPATCH, Planner
-from inspan.install.project import Project, edit_project, parse_project
-from inspan.install.receipts import Receipts, load_receipts, was_interrupted
+from inspan.install.project import Project, Wanted, edit_project, parse_project
+from inspan.install.receipts import Receipts, adopt, load_receipts, was_interrupted
 from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
 from inspan.install.scope import LOCK_FILE, PROJECT_FILE, Scope
 from inspan.install.sources import Sources, about
 from inspan.install.store import Store
 from inspan.packages.model import Package
+from inspan.packages.tree import Tree
 from inspan.version import __version__
 
 
@@ -38,6 +40,8 @@ class Options(Struct, frozen=True, kw_only=True):
     diffs: bool = False
     approve: Callable[[list[PluginReport]], bool] = _refuse
     progress: Progress = no_progress
+    on_wait: Callable[[], None] = lambda: None
+    """Called when another command has the scope, before waiting for it."""
 
 
 class Checkout:
@@ -47,6 +51,7 @@ class Checkout:
         self._lock_bytes = read_if_present(scope.lock_file)
         self.project = parse_project(self._project_bytes)
         self.pins = parse_lock(self._lock_bytes)
+        self.warnings: list[str] = []
         self.store = Store(scope.home)
         self.opener = Opener(scope.home, scope.project_file.parent, options.progress, offline=options.offline)
         self.sources = Sources(self.opener, self.store, None if scope.user else scope.root)
@@ -62,11 +67,8 @@ class Checkout:
     def resolve(self, project: Project, refresh: Collection[str] = ()) -> dict[str, Pin]:
         """A pin for each plugin: the lock's where it still fits, and otherwise a new one."""
         sources = {name: _source_of(project, name) for name in project.plugins}
-        pins = {
-            name: pin
-            for name, source in sources.items()
-            if (pin := self.pins.get(name)) and pin.source == source and name not in refresh
-        }
+        locked = {name: pin for name, pin in self.pins.items() if pin.source == sources.get(name)}
+        pins = {name: pin for name, pin in locked.items() if name not in refresh}
         if self.options.frozen and (differing := sorted((sources.keys() | self.pins.keys()) - pins.keys())):
             raise InspanError(
                 f"{LOCK_FILE} does not match {PROJECT_FILE} for {', '.join(differing)}, "
@@ -74,17 +76,16 @@ class Checkout:
                 hint="run `inspan install`, and commit the lock",
             )
         unpinned = {name: source for name, source in sources.items() if name not in pins}
-        for name, pin in self.sources.pin(unpinned, refresh=bool(refresh)).items():
+        found = self.sources.pin(unpinned, refresh=bool(refresh), optional=locked)
+        for name in unpinned:
+            old, new = locked.get(name), found.get(name)
+            if new is None:
+                market = project.plugins[name].market
+                self.warnings.append(f"{market} no longer offers {name}, so it stays as locked")
             # A commit that changed only other plugins is no reason to touch the lock.
-            old = self.pins.get(name)
-            same = old and (old.source, old.remote, old.inspan, old.digest) == (
-                pin.source,
-                pin.remote,
-                pin.inspan,
-                pin.digest,
-            )
-            pins[name] = old if old and same else pin
-        return pins
+            elif not old or (old.remote, old.inspan, old.digest) != (new.remote, new.inspan, new.digest):
+                locked[name] = new
+        return {name: locked[name] for name in sources}
 
     def load(self, project: Project, name: str, pin: Pin) -> Package:
         from inspan.packages.read import read_package
@@ -123,9 +124,16 @@ class Checkout:
         scope, options = self.scope, self.options
         pins = self.resolve(project, refresh)
         planner = self.plan(project, pins, detect() if project.harnesses is None else project.harnesses)
-        report = Report(root=str(scope.root), harnesses=list(planner.target.harnesses))
-        report.removed = sorted((self.pins.keys() | self.project.plugins.keys()) - pins.keys())
-        report.plugins = [self._describe(project, name, pins[name], planner, report) for name in sorted(pins)]
+        places = Places(scope)
+        receipts = load_receipts(scope.state, places)
+        report = Report(
+            root=str(scope.root), harnesses=list(planner.target.harnesses), warnings=self.warnings
+        )
+        report.removed = sorted({*self.pins, *self.project.plugins, *receipts.plugins} - pins.keys())
+        report.plugins = [
+            self._describe(project, name, pins[name], planner, receipts.plugins.get(name))
+            for name in sorted(pins)
+        ]
         unapproved = [plugin for plugin in report.plugins if not plugin.approved]
         if unapproved and not options.dry_run and not options.approve(unapproved):
             raise InspanError(
@@ -133,16 +141,17 @@ class Checkout:
                 hint="read what is listed above, then run this again with --trust",
             )
 
-        places = Places(scope)
         if not options.dry_run:
             recover(scope, places)
-        receipts = load_receipts(scope.state, places)
+        self._adopt_locked(project, pins, places, receipts)
         changes = self.diff(planner, places, receipts)
         self._record(project, pins, places, changes)
         report.take_in(changes)
-        for plugin in report.plugins:
-            if plugin.state == "installed" and planner.target.plugin_root(plugin.name) not in receipts.owned:
-                plugin.state = "added"
+        if pins and report.written and project.harnesses is None and len(report.harnesses) == 1:
+            report.warnings.append(
+                "no harness was found on this machine, so only inspan's own agent has the plugins; "
+                "name yours, as in `inspan install --harness claude`"
+            )
 
         if options.dry_run:
             pending = report.written or report.deleted or unapproved or was_interrupted(scope.state)
@@ -162,8 +171,42 @@ class Checkout:
             report.waiting = _waiting(planner)
         return report
 
+    def _adopt_locked(
+        self, project: Project, pins: dict[str, Pin], places: Places, receipts: Receipts
+    ) -> None:
+        """Recognise what came with a clone or a pull, when a command leaves it behind before `install`."""
+        before = self.project
+        left = [
+            name
+            for name, pin in self.pins.items()
+            if receipts.plugins.get(name) != pin.digest
+            and (pins.get(name), project.plugins.get(name), project.harnesses)
+            != (pin, before.plugins.get(name), before.harnesses)
+        ]
+        if not left:
+            return
+        locked = {name: pin for name, pin in self.pins.items() if name not in left or self._tree(name, pin)}
+        self.warnings += [
+            f"the locked files of {name} cannot be had, so its entries in shared files count as yours"
+            for name in self.pins.keys() - locked.keys()
+        ]
+        plugins = {name: before.plugins.get(name, Wanted("")) for name in locked}
+        harnesses = detect() if before.harnesses is None else before.harnesses
+        with suppress(InspanError):  # What was never deliverable has left nothing.
+            plans = self.plan(Project(plugins=plugins), locked, harnesses).plans.values()
+            state = self.scope.name_of(self.scope.state) + "/"
+            owned = [thing for plan in plans for thing in plan.owned if not thing.path.startswith(state)]
+            adopt(receipts, places, owned, [entry for plan in plans for entry in plan.entries])
+
+    def _tree(self, name: str, pin: Pin) -> Tree | None:
+        try:
+            return self.sources.tree(name, pin)
+        except InspanError:
+            return None
+
     def _record(self, project: Project, pins: dict[str, Pin], places: Places, changes: Changes) -> None:
         """Add the project file and the lock to the changes."""
+        changes.receipts.plugins = {name: pin.digest for name, pin in pins.items()}
         added = frozenset(changes.receipts.project_keys)
         project_bytes, added = edit_project(self._project_bytes, self.project, project, added)
         changes.receipts.project_keys = sorted(added)
@@ -177,23 +220,24 @@ class Checkout:
                 changes.rewrites.append(Rewrite(name, places.of_shared(name), before, after))
 
     def _describe(
-        self, project: Project, name: str, pin: Pin, planner: Planner, report: Report
+        self, project: Project, name: str, pin: Pin, planner: Planner, delivered: str | None
     ) -> PluginReport:
         wanted, old = project.plugins[name], self.pins.get(name)
         plugin = describe(self.scope.home, name, wanted.market, pin, planner.plans[name])
-        if old is None:
+        relocked = old is not None and old.digest != pin.digest
+        if relocked or delivered not in (None, pin.digest):
+            plugin.state = "updated"
+            if earlier := self._tree(name, old) if old and relocked else self.store.get(delivered or ""):
+                now = self.sources.tree(name, pin)
+                plugin.changes = changed_files(earlier, now, with_diffs=self.options.diffs)
+            else:
+                self.warnings.append(f"{name}: its earlier files cannot be had, so no changes are listed")
+        elif old is None or delivered is None:
             plugin.state = "added"
         elif (project.harnesses, wanted) != (self.project.harnesses, self.project.plugins.get(name)):
             plugin.state = "updated"
-        if old and old.digest != pin.digest:
-            plugin.state = "updated"
-            try:
-                trees = self.sources.tree(name, old), self.sources.tree(name, pin)
-                plugin.changes = changed_files(*trees, with_diffs=self.options.diffs)
-            except InspanError:
-                report.warnings.append(f"{name}: its earlier files cannot be had, so no changes are listed")
         if pin.inspan and pin.inspan != __version__:
-            report.warnings.append(
+            self.warnings.append(
                 f"{name} is locked to the copy that came with inspan {pin.inspan}, "
                 f"and this is {__version__}; `inspan update {name}` takes the current one"
             )
@@ -215,6 +259,7 @@ def _source_of(project: Project, name: str) -> str:
     if market not in project.marketplaces:
         raise InspanError(
             f"{PROJECT_FILE} takes {name} from the marketplace {market!r}, which it does not list",
-            hint=f'run `inspan add {name}@{market}`, or add {market} = "SOURCE" under [marketplaces]',
+            hint=f"{nearest(market, [*project.marketplaces, BUNDLED_NAME])}\n"
+            f'or add {market} = "SOURCE" under [marketplaces]',
         )
     return project.marketplaces[market]

@@ -1,6 +1,7 @@
 """Small file operations that the rest of `install` shares."""
 
 import os
+import stat
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,9 @@ T = TypeVar("T")
 def read_if_present(path: str | Path) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
+            # A project may hold a link to a device, which has no end.
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise InspanError(f"{path} is not a plain file", hint="move it away")
             return file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -61,6 +65,12 @@ def load_toml(name: str, data: bytes, *, version: int, mend: str) -> dict[str, o
     except UnicodeDecodeError:
         raise InspanError(f"{name} is not UTF-8 text", hint="save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
+        if b"\n<<<<<<< " in b"\n" + data:
+            raise InspanError(
+                f"{name} has an unfinished merge in it",
+                hint="keep one side of each conflict, or both where they are different plugins; "
+                "then run `inspan install`",
+            ) from None
         raise InspanError(f"{name} is not valid TOML: {error}", hint=mend) from None
     check_version(name, value.get("version"), version)
     return value

@@ -12,6 +12,7 @@ from inspan.install.scope import LOCK_FILE
 
 VERSION = 1
 
+Digest = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 _Commit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
 
@@ -25,7 +26,7 @@ class Pin(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_
     remote: str | None = None
     """The repository that the marketplace's entry points to, when it does."""
     remote_commit: _Commit | None = None
-    digest: Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
+    digest: Digest
 
 
 class _Lock(Struct, forbid_unknown_fields=True):

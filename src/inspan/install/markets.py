@@ -1,7 +1,8 @@
 """The marketplaces that a user has registered, and opening one wherever it lives."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +31,10 @@ def no_progress(what: str, done: int, total: int) -> None:
     """The Progress of a caller that shows none."""
 
 
+class NotFetched(InspanError):
+    """A command that may not use the network needs a commit that is not in the cache."""
+
+
 class Market(Struct, frozen=True):
     folder: Path
     commit: str | None
@@ -48,16 +53,24 @@ def registered(home: Path) -> dict[str, str]:
     return {**(registry.marketplaces if registry else {}), BUNDLED_NAME: BUNDLED}
 
 
-def _save(home: Path, sources: Mapping[str, str]) -> None:
-    own = {name: source for name, source in sorted(sources.items()) if name != BUNDLED_NAME}
-    data = msgspec.json.format(msgspec.json.encode(_Registry(VERSION, own)))
-    write_atomically(home / "marketplaces.json", data + b"\n")
+@contextmanager
+def _editing(home: Path, dry_run: bool) -> Iterator[dict[str, str]]:
+    """The registered sources, which are saved as the block leaves them."""
+    if dry_run:
+        yield registered(home)
+        return
+    home.mkdir(parents=True, exist_ok=True)
+    with turn(home, "marketplaces", home):
+        yield (sources := registered(home))
+        own = {name: source for name, source in sorted(sources.items()) if name != BUNDLED_NAME}
+        data = msgspec.json.format(msgspec.json.encode(_Registry(VERSION, own)))
+        write_atomically(home / "marketplaces.json", data + b"\n")
 
 
 def unknown_market(name: str, known: Mapping[str, str]) -> InspanError:
     return InspanError(
         f"unknown marketplace {name!r}",
-        hint=f"{nearest(name, known)} (`inspan market add SOURCE` registers another)",
+        hint=f"{nearest(name, known)} (`inspan market add SOURCE` adds one)",
     )
 
 
@@ -83,7 +96,7 @@ class Opener:
             return remote
         raise InspanError(
             f"there is no marketplace folder at {source}",
-            hint="a source is a folder, owner/repo or a Git URL; one in inspan.toml is relative to that file",
+            hint=f"a source is owner/repo, a Git URL, or a folder, which is looked for from {self._base}",
         )
 
     def open(self, wanted: Sequence[tuple[str, str | None]], *, refresh: bool = False) -> list[Market]:
@@ -113,7 +126,7 @@ class Opener:
         requests = [(remote, commit or self._last_fetched(remote, refresh)) for remote, commit in wanted]
         for remote, commit in requests:
             if self._offline and not (commit and (self._cache / "git" / commit).is_dir()):
-                raise InspanError(f"{remote} has not been fetched", hint="run `inspan install`")
+                raise NotFetched(f"{remote} has not been fetched", hint="run `inspan market update`")
         checkouts = checkout_all(requests, self._cache / "git", self._progress)
         for (remote, commit), checkout in zip(requests, checkouts, strict=True):
             if commit is None:
@@ -138,30 +151,26 @@ def register(
     home: Path, source: str, name: str | None, opener: Opener, *, dry_run: bool
 ) -> tuple[str, str, Market]:
     """Add a marketplace, under its own name unless given another. Returns name, stored source and market."""
+    if source == BUNDLED:  # To a user that word is only a folder's name.
+        source = f"./{source}"
     stored = str(opener.locate(source))
     [market] = opener.open([(source, None)], refresh=True)
     name = name or market.catalog.name
     if not is_safe_name(name):
         raise InspanError(f"a marketplace cannot be called {name!r}", hint=f"choose a --name; {NAME_RULE}")
-    with turn(home, "marketplaces"):
-        sources = registered(home)
+    with _editing(home, dry_run) as sources:
         if sources.setdefault(name, stored) != stored:
             way_out = "" if name == BUNDLED_NAME else f", or first run `inspan market remove {name}`"
             raise InspanError(
                 f"the name {name} is taken by the marketplace at {sources[name]}",
                 hint=f"choose another with --name{way_out}",
             )
-        if not dry_run:
-            _save(home, sources)
     return name, stored, market
 
 
 def unregister(home: Path, name: str, *, dry_run: bool) -> None:
     if name == BUNDLED_NAME:
         raise InspanError(f"the marketplace {name} ships with inspan, and is always there")
-    with turn(home, "marketplaces"):
-        sources = registered(home)
+    with _editing(home, dry_run) as sources:
         if sources.pop(name, None) is None:
             raise unknown_market(name, sources)
-        if not dry_run:
-            _save(home, sources)

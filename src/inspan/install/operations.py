@@ -1,5 +1,6 @@
 """The commands that work on a scope. Each says what the project should be, and `Checkout` does the rest."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,9 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from inspan.errors import InspanError, nearest
-from inspan.install.catalog import find_plugins
+from inspan.install.catalog import find_plugins, split_spec
 from inspan.install.checkout import Checkout, Options
-from inspan.install.markets import BUNDLED_NAME
+from inspan.install.markets import BUNDLED_NAME, NotFetched
 from inspan.install.project import Project, Wanted, check_harnesses
 from inspan.install.receipts import was_interrupted
 from inspan.install.report import Problem, Report
@@ -20,8 +21,16 @@ from inspan.install.scope import PROJECT_FILE, Scope, turn
 @contextmanager
 def _open(scope: Scope, options: Options) -> Iterator[Checkout]:
     scope.check_writable()
-    with nullcontext() if options.dry_run else turn(scope.home, scope.id):
-        yield Checkout(scope, options)
+    try:
+        with nullcontext() if options.dry_run else turn(scope.home, scope.id, scope.root, options.on_wait):
+            yield Checkout(scope, options)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InspanError(
+            f"no space is left on the disk of {scope.root} or of {scope.home}",
+            hint="nothing is lost: free some space, and run the command again",
+        ) from None
 
 
 def _with_harnesses(project: Project, harnesses: Sequence[str] | None) -> Project:
@@ -41,7 +50,7 @@ def add(
     """Add each `PLUGIN@MARKET`."""
     with _open(scope, options) as checkout:
         project = _with_harnesses(checkout.project, harnesses)
-        plugins, marketplaces, warnings = dict(project.plugins), dict(project.marketplaces), []
+        plugins, marketplaces = dict(project.plugins), dict(project.marketplaces)
         for name, market in find_plugins(checkout, specs):
             wanted = plugins.get(name, Wanted(market))
             if wanted.market != market:
@@ -49,17 +58,22 @@ def add(
                     f"{name} would come from both {wanted.market} and {market}, and a name is one plugin",
                     hint=f"choose one; `inspan remove {name}` takes out the one that is installed",
                 )
-            plugins[name] = Wanted(market, tuple(only), tuple(exclude)) if only or exclude else wanted
+            plugins[name] = _selecting(wanted, only, exclude)
             if market != BUNDLED_NAME and market not in marketplaces:
                 marketplaces[market] = source = _as_written(scope, checkout.marketplaces()[market])
                 if source.split("/")[0] == ".." or (os.path.isabs(source) and not scope.user):
-                    warnings.append(
+                    checkout.warnings.append(
                         f"the marketplace {market} lies outside the project, at {source}: "
                         "a teammate needs it at that same place"
                     )
-        report = checkout.sync(replace(project, plugins=plugins, marketplaces=marketplaces))
-    report.warnings += warnings
-    return report
+        return checkout.sync(replace(project, plugins=plugins, marketplaces=marketplaces))
+
+
+def _selecting(wanted: Wanted, only: Sequence[str], exclude: Sequence[str]) -> Wanted:
+    """`only` chooses afresh. `exclude` alone adds to the choice, so that it never brings a part back."""
+    if only:
+        wanted = Wanted(wanted.market, () if "*" in only else tuple(only))
+    return replace(wanted, exclude=tuple(dict.fromkeys([*wanted.exclude, *exclude])))
 
 
 def _as_written(scope: Scope, source: str) -> str:
@@ -78,11 +92,14 @@ def install(scope: Scope, options: Options, *, harnesses: Sequence[str] | None =
         return checkout.sync(_with_harnesses(checkout.project, harnesses))
 
 
-def update(scope: Scope, names: Sequence[str], options: Options) -> Report:
+def update(
+    scope: Scope, names: Sequence[str], options: Options, *, harnesses: Sequence[str] | None = None
+) -> Report:
     with _open(scope, options) as checkout:
         if not checkout.exists:
             raise _no_project(scope)
-        return checkout.sync(checkout.project, _installed(checkout, names) or checkout.project.plugins)
+        project = _with_harnesses(checkout.project, harnesses)
+        return checkout.sync(project, _installed(checkout, names) or project.plugins)
 
 
 def remove(scope: Scope, names: Sequence[str] | None, options: Options) -> Report:
@@ -102,9 +119,14 @@ def status(scope: Scope) -> Report:
     try:
         report = checkout.sync(checkout.project)
     except InspanError as error:
-        report = Report(
-            root=str(scope.root), harnesses=[], problems=[Problem(error.message, error.hint)], in_step=False
-        )
+        problem = Problem(error.message, error.hint)
+        if isinstance(error, NotFetched):
+            stored = {name for name, pin in checkout.pins.items() if checkout.store.has(pin.digest)}
+            absent = [name for name in checkout.project.plugins if name not in stored]
+            problem = Problem(
+                f"not installed here as locked: {', '.join(absent or checkout.project.plugins)}"
+            )
+        report = Report(root=str(scope.root), harnesses=[], problems=[problem], in_step=False)
     if was_interrupted(scope.state):
         report.problems.append(Problem("a command was cut short, or is still running"))
     return report
@@ -112,11 +134,16 @@ def status(scope: Scope) -> Report:
 
 def _installed(checkout: Checkout, specs: Sequence[str], *, lenient: bool = False) -> list[str]:
     known = checkout.project.plugins.keys() | checkout.pins.keys()
-    names = [spec.partition("@")[0] for spec in specs]
-    for name in names:
+    names = []
+    for spec in specs:
+        name, market = split_spec(spec)
         if name not in known and not lenient:
-            hint = nearest(name, known) or "nothing is installed here; is it in the other scope (--global)?"
+            other = "without" if checkout.scope.user else "with"
+            hint = nearest(name, known) or f"nothing is installed here; try {other} --global"
             raise InspanError(f"{name!r} is not installed", hint=hint)
+        if market and (wanted := checkout.project.plugins.get(name)) and wanted.market != market:
+            raise InspanError(f"{spec!r} is not installed", hint=f"did you mean {name}@{wanted.market}?")
+        names.append(name)
     return names
 
 

@@ -40,14 +40,16 @@ class _Written(Struct, forbid_unknown_fields=True):
     plugins: dict[str, Any] = {}
 
 
-def check_harnesses(names: Iterable[str]) -> None:
+def check_harnesses(names: Iterable[str], where: str = "") -> None:
     for name in names:
         if name not in HARNESSES:
-            raise InspanError(f"unknown harness {name!r}", hint=nearest(name, HARNESSES))
+            raise InspanError(f"unknown harness {name!r}{where}", hint=nearest(name, HARNESSES))
 
 
 def parse_project(data: bytes | None) -> Project:
-    value = load_toml(PROJECT_FILE, data or b"", version=VERSION, mend="mend that line")
+    if not data:
+        return Project()
+    value = load_toml(PROJECT_FILE, data, version=VERSION, mend="mend that line")
     try:
         written = msgspec.convert(value, _Written)
     except msgspec.ValidationError as error:
@@ -55,7 +57,7 @@ def parse_project(data: bytes | None) -> Project:
             f"{PROJECT_FILE}: {error}",
             hint='it holds harnesses = ["claude"], a [marketplaces] table and a [plugins] table',
         ) from None
-    check_harnesses(written.harnesses or ())
+    check_harnesses(written.harnesses or (), f" in {PROJECT_FILE}")
     for name, source in written.marketplaces.items():
         # It would be copied to the lock, and shown in messages.
         if re.match(r"(?i)\s*(\S*https?://[^/]*|\S*://[^/]*:.*)@", source):

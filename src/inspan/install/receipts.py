@@ -5,15 +5,18 @@ somewhere between the two sets, and `load_receipts` works out which one holds fo
 """
 
 import os
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct
 
 from inspan.errors import InspanError
+from inspan.harnesses.artifacts import Entry
 from inspan.install.disk import load_json, read_if_present
 from inspan.install.edits.receipt import SharedReceipt
-from inspan.install.owned import Stamp, same_bytes, scan
+from inspan.install.lock import Digest
+from inspan.install.owned import Owned, Stamp, folders_above, same_bytes, scan
 from inspan.install.places import Places
 from inspan.install.project import KeyPath
 
@@ -24,12 +27,14 @@ STAGING = "staging"
 
 class Receipts(Struct):
     version: int = VERSION
+    plugins: dict[str, Digest] = {}
+    """What is delivered here, which a pull leaves behind the lock."""
     owned: dict[str, dict[str, Stamp]] = {}
     shared: dict[str, SharedReceipt] = {}
     borrowed: dict[str, list[str]] = {}
     """By shared file, the entries that the user had before we wanted them."""
     folders: list[str] = []
-    """Those that we made."""
+    """Those that we made, or that came with something we adopted. Each goes once it is empty."""
     project_keys: list[KeyPath] = []
     """What we added to the project file unasked."""
 
@@ -47,6 +52,41 @@ def _read(path: Path) -> Receipts | None:
     return load_json(path, Receipts, version=VERSION, mend=mend)
 
 
+def _present(place: str, stamps: dict[str, Stamp]) -> dict[str, Stamp]:
+    disk, _ = scan(place, stamps)
+    return {file: stamp for file, stamp in stamps.items() if same_bytes(disk.get(file), stamp.fingerprint)}
+
+
+def adopt(receipts: Receipts, places: Places, owned: Iterable[Owned], entries: Iterable[Entry]) -> None:
+    """Add a receipt for each of these that is on disk as planned: another clone delivered it."""
+    from inspan.install.edits.reconcile import entry_id, reconcile
+
+    names = []
+    for thing in owned:
+        had = receipts.owned.get(thing.path, {})
+        stamps = {file: Stamp(fingerprint) for file, fingerprint in thing.files.items()}
+        if found := _present(places.of(thing.path), stamps):
+            receipts.owned[thing.path] = had | found | {file: had[file] for file in had if had[file].borrowed}
+            names += [] if had else [thing.path]
+
+    files: dict[str, dict[str, Entry]] = {}
+    for entry in entries:
+        if (id := entry_id(entry)) not in receipts.borrowed.get(entry.path, ()):
+            files.setdefault(entry.path, {})[id] = entry
+    for name, wanted in files.items():
+        data = read_if_present(places.of_shared(name))
+        present = reconcile(name, data, None, list(wanted.values()), borrow=wanted).borrowed
+        if receipt := reconcile(name, data, None, [wanted[id] for id in present]).receipt:
+            names += [] if name in receipts.shared else [name]
+            receipts.shared.setdefault(name, receipt).entries |= receipt.entries
+    receipts.folders = sorted({*receipts.folders, *holders(names)})
+
+
+def holders(names: Iterable[str]) -> set[str]:
+    """The folders that Git makes for these paths, and that it would take away with them."""
+    return {folder for name in names if not os.path.isabs(name) for folder in folders_above(name) if folder}
+
+
 def load_receipts(state: Path, places: Places) -> Receipts:
     receipts = _read(state / RECEIPTS) or Receipts()
     if (state / STAGING).is_symlink() or (intended := _read(state / STAGING / RECEIPTS)) is None:
@@ -54,12 +94,9 @@ def load_receipts(state: Path, places: Places) -> Receipts:
 
     for name, stamps in intended.owned.items():
         try:
-            disk, _ = scan(places.of(name), stamps)
+            landed = _present(places.of(name), stamps)
         except InspanError:
             continue
-        landed = {
-            file: stamp for file, stamp in stamps.items() if same_bytes(disk.get(file), stamp.fingerprint)
-        }
         # An empty receipt still claims the folders that were made on the way to its files.
         receipts.owned[name] = receipts.owned.get(name, {}) | landed
 

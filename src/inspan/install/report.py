@@ -99,7 +99,7 @@ def _as_delivered(capability: Capability, conflict: Conflict | None) -> Capabili
         if harness == "inspan":  # It reads the store, so nothing is in its way.
             continue
         if conflict.entry:
-            note = f"your own {conflict.entry} in {conflict.path} is kept in its place"
+            note = f"{conflict.entry} in {conflict.path} is yours, and stands in its place there"
             delivery[harness] = replace(planned, notes=[*planned.notes, note])
         else:
             delivery[harness] = Delivery("unsupported", planned.name, [f"skipped: {conflict.path} is yours"])

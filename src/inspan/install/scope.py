@@ -1,8 +1,9 @@
 """Where a command works: one project, or the user's own scope."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
@@ -10,13 +11,14 @@ from typing import Self
 from msgspec import Struct
 
 from inspan.errors import InspanError
+from inspan.home import inspan_home
 
 PROJECT_FILE = "inspan.toml"
 LOCK_FILE = "inspan.lock"
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("INSPAN_HOME") or "~/.inspan").expanduser().resolve()
+    return inspan_home().resolve()
 
 
 def git_root(folder: Path) -> Path | None:
@@ -47,7 +49,8 @@ class Scope(Struct, frozen=True):
                 return cls(folder, home)
             if folder == top:
                 break
-        return cls(top if widen and top and top != Path.home().resolve() else start, home)
+        # A repository that holds the whole home, as one of dotfiles does, is no project.
+        return cls(top if widen and top and not Path.home().resolve().is_relative_to(top) else start, home)
 
     @property
     def state(self) -> Path:
@@ -82,9 +85,33 @@ class Scope(Struct, frozen=True):
 
 
 @contextmanager
-def turn(home: Path, name: str) -> Iterator[None]:
-    """Wait for other commands that work on `name`. The system frees the lock of a killed one."""
-    from filelock import FileLock
+def turn(
+    home: Path, name: str, folder: Path | None = None, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Wait for other commands that work on `name`. The system frees the lock of a killed one.
 
-    with FileLock(home / "locks" / name):
+    Where `name` stands for a `folder`, that is locked instead: it leaves no file, and holds across homes.
+    """
+    with ExitStack() as stack:
+        if not (folder and _lock_folder(folder, stack, on_wait)):
+            from filelock import FileLock
+
+            stack.enter_context(FileLock(home / "locks" / name))
         yield
+
+
+def _lock_folder(folder: Path, stack: ExitStack, on_wait: Callable[[], None]) -> bool:
+    """False where a folder cannot be locked, as on Windows and NFS."""
+    if sys.platform == "win32":
+        return False
+    from fcntl import LOCK_EX, LOCK_NB, flock
+
+    try:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        flock(descriptor, LOCK_EX | LOCK_NB)
+    except BlockingIOError:
+        on_wait()
+        flock(descriptor, LOCK_EX)
+    except OSError:
+        return False
+    return True

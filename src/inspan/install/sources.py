@@ -1,6 +1,6 @@
 """From a plugin's name to its bytes: pin it at its source, or get back exactly what a pin names."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,9 +22,12 @@ class Sources:
     def __init__(self, opener: Opener, store: Store, project: Path | None) -> None:
         self._opener, self._store, self._project = opener, store, project
 
-    def pin(self, sources: Mapping[str, str], *, refresh: bool) -> dict[str, Pin]:
-        """Pin each plugin at what its marketplace offers."""
-        return self._take({name: Pin(source=source, digest="") for name, source in sources.items()}, refresh)
+    def pin(
+        self, sources: Mapping[str, str], *, refresh: bool, optional: Collection[str] = ()
+    ) -> dict[str, Pin]:
+        """Pin each plugin at what its marketplace offers. An `optional` one may have left it."""
+        blanks = {name: Pin(source=source, digest="") for name, source in sources.items()}
+        return self._take(blanks, refresh, optional)
 
     def restore(self, pins: Mapping[str, Pin]) -> None:
         """Put the pinned bytes in the store, or fail."""
@@ -38,7 +41,7 @@ class Sources:
         self.restore({name: pin})
         return self.tree(name, pin)
 
-    def _take(self, pins: Mapping[str, Pin], refresh: bool) -> dict[str, Pin]:
+    def _take(self, pins: Mapping[str, Pin], refresh: bool, optional: Collection[str] = ()) -> dict[str, Pin]:
         """Read each plugin at the commits that its pin has, and say what was found."""
         if not pins:
             return {}
@@ -47,7 +50,11 @@ class Sources:
 
         opened = self._opener.open([(pin.source, pin.commit) for pin in pins.values()], refresh=refresh)
         markets = dict(zip(pins, opened, strict=True))
-        entries = {name: find_entry(market.catalog, name) for name, market in markets.items()}
+        entries = {
+            name: find_entry(market.catalog, name)
+            for name, market in markets.items()
+            if name not in optional or market.catalog.lists(name)
+        }
         remotes = {
             name: located
             for name, entry in entries.items()
@@ -125,5 +132,5 @@ def _mismatch(name: str, locked: Pin, found: Pin) -> InspanError:
     return InspanError(
         f"{name} does not match its digest in inspan.lock: "
         f"locked {locked.digest[:19]}, but {locked.source} has {found.digest[:19]}",
-        hint=f"if the change is expected, review it with `inspan update {name} --dry-run`, then update",
+        hint=f"if the change is expected, `inspan update {name}` takes it",
     )

@@ -1,5 +1,6 @@
 """`doctor` and `prune`: finding what is amiss, and clearing what no project needs."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from inspan.install.report import Report
 from inspan.install.scope import Scope
 from inspan.install.store import Store
 
+_SHELL_WORDS = "case|cd|command|eval|exec|exit|export|for|if|read|set|source|trap|unset|until|while"
+
 
 class Finding(Struct, frozen=True):
     what: str
@@ -28,7 +31,7 @@ class Finding(Struct, frozen=True):
 
 def doctor(scope: Scope) -> list[Finding]:
     report = status(scope)
-    install = f"run `inspan install{' --global' if scope.user else ''}`"
+    install = "run `inspan install`"
     findings = [Finding(problem.what, problem.mend or install) for problem in report.problems]
     findings += [Finding(f"{path} is missing or out of date", install) for path in report.written]
     findings += [
@@ -62,14 +65,9 @@ def _missing_programs(checkout: Checkout, report: Report) -> list[Finding]:
         findings.append(
             Finding("git is not on PATH, so only local marketplaces work", "install Git", fault=False)
         )
-    for harness in sorted({*report.harnesses} - {*detect(), "inspan"}):
-        findings.append(
-            Finding(
-                f"{harness} was not found on this machine",
-                "install it to use these plugins there",
-                fault=False,
-            )
-        )
+    if absent := ", ".join(sorted({*report.harnesses} - {*detect(), "inspan"})):
+        mend = "install the ones that you use; the others' files do no harm"
+        findings.append(Finding(f"not found on this machine: {absent}", mend, fault=False))
     for plugin in report.plugins:
         if not plugin.privileges:
             continue
@@ -79,49 +77,33 @@ def _missing_programs(checkout: Checkout, report: Report) -> list[Finding]:
         lines += [
             str(handler.get("command", "")) for hook in package.vendor_hooks for handler in hook.handlers
         ]
-        programs |= {word for line in lines for word in line.split()[:1] if word not in _SHELL_WORDS}
+        programs |= {
+            word for line in lines for word in line.split()[:1] if not re.fullmatch(_SHELL_WORDS, word)
+        }
         findings += [
             Finding(f"{plugin.name} runs {program}, which is not on PATH", f"install {program}")
             for program in sorted(programs)
-            if program.replace("-", "").replace("_", "").replace(".", "").isalnum()
-            and not shutil.which(program)
+            if re.fullmatch(r"\w[\w.-]*", program) and not shutil.which(program)
         ]
     return findings
-
-
-_SHELL_WORDS = (
-    "case",
-    "cd",
-    "command",
-    "eval",
-    "exec",
-    "exit",
-    "export",
-    "for",
-    "if",
-    "read",
-    "set",
-    "source",
-    "while",
-)
 
 
 def prune(home: Path, *, dry_run: bool) -> tuple[int, int]:
     """Remove the trees and fetched commits that no known project pins. Returns how many, and their bytes."""
     store = Store(home)
-    trees, commits, forgotten = set(), last_fetched_commits(home), []
+    pinned, forgotten = last_fetched_commits(home), []
     for memory, lock_file in known_lock_files(home).items():
         try:
             pins = parse_lock(read_if_present(lock_file))
         except InspanError as error:
             raise InspanError(f"{lock_file.parent}: {error.message}", hint=error.hint) from None
-        trees |= {store.path_of(pin.digest) for pin in pins.values()}
-        commits |= {commit for pin in pins.values() if (commit := pin.commit)}
+        pinned |= {store.path_of(pin.digest).name for pin in pins.values()}
+        pinned |= {pin.commit for pin in pins.values() if pin.commit}
         if not pins:
             forgotten.append(memory)
 
-    unused = [path for path in store.folder.glob("*") if path not in trees]
-    unused += [path for path in (home / "cache" / "git").glob("[!.]*") if path.name not in commits]
+    caches = (store.folder, home / "trees", home / "cache" / "git")
+    unused = [path for cache in caches for path in cache.glob("[!.]*") if path.name not in pinned]
     size = sum(file.lstat().st_size for path in unused for file in ([*path.rglob("*")] or [path]))
     for path in [] if dry_run else [*unused, *forgotten]:
         if path.is_dir():

@@ -248,7 +248,9 @@ def _from_folders(root: Path, name: str) -> Marketplace:
         entries.setdefault(entry.name, entry)
     if name not in entries:
         description = f"Every skill of {name}"
-        entries[name] = Entry(name=name, description=description, declared=_only_skills(folders))
+        entries[name] = Entry(
+            name=name, description=description, declared=_only_skills(folders), is_bundle=True
+        )
     return Marketplace(name=name, entries=entries)
 
 

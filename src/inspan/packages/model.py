@@ -189,6 +189,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     """For `Tree.declared`."""
     problem: str | None = None
     """Why it cannot be used. `marketplace.find_entry` raises it."""
+    is_bundle: bool = False
+    """It is all the other entries together, as in a bare repository of skills."""
 
 
 class Marketplace(Struct, frozen=True, kw_only=True):
@@ -199,3 +201,6 @@ class Marketplace(Struct, frozen=True, kw_only=True):
     entries: dict[str, Entry] = {}
     renames: dict[str, str] = {}
     notes: tuple[Note, ...] = ()
+
+    def lists(self, name: str) -> bool:
+        return name in self.entries or name in self.renames

@@ -68,9 +68,9 @@ def _server(reading: Reading, name: str, entry: dict[str, Any], file: str, line:
     if transport != "stdio":
         _check_remote(fields["url"], fields.get("headers", {}), standard)
     elif standard:
-        fields |= _standard_launch(reading, fields)
+        fields |= _standard_launch(reading, _launchable(fields))
     else:
-        fields |= _vendor_launch(reading, fields)
+        fields |= _vendor_launch(reading, _launchable(fields))
     claimed = reading.claim("mcp", name, file, line)
     if unknown:
         reading.note(
@@ -127,6 +127,16 @@ def _respell(value: Any, depth: int = 0) -> Any:
     if asked := re.search(r"\$\{(?:user_config\.|input:)[^{}]*\}", value):
         raise Flaw(f"it needs {asked[0]}, which only its vendor's installer asks for")
     return re.sub(r"\$\{(?:env:|(?:CLAUDE|CODEX|COPILOT|CURSOR)_(?=PLUGIN_(?:ROOT|DATA)\}))", "${", value)
+
+
+def _launchable(fields: dict[str, Any]) -> dict[str, Any]:
+    env = fields.get("env", {})
+    words = [fields["command"], fields.get("cwd", ""), *fields.get("args", ()), *env, *env.values()]
+    if any("\0" in word for word in words):
+        raise Flaw("it holds a NUL character, which no program can be given")
+    if any(not name or "=" in name for name in env):
+        raise Flaw("a name in `env` is empty or holds `=`")
+    return fields
 
 
 def _standard_launch(reading: Reading, fields: dict[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,8 @@ def checkout_all(
                 progress(str(missing[futures[future]][0]), count, len(missing))
         finally:
             pool.shutdown(cancel_futures=True)
+            if any(key not in done for key in missing):
+                progress("", len(missing), len(missing))  # The display ends before the error is shown.
     return [done[key] for key in keys]
 
 

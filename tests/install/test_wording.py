@@ -1,0 +1,122 @@
+"""What a newcomer types, and what they are told."""
+
+import errno
+import os
+
+import pytest
+
+from inspan.cli import reports
+from inspan.install import checkout, scope
+from tests.world import SEVEN, commit, document, full_plugin, plain_plugin, snapshot, write
+
+
+@pytest.fixture
+def flow(world):
+    world.offer(flow=full_plugin("flow"))
+    return world
+
+
+def test_options_may_come_before_the_command(flow):
+    flow.run("-C", flow.project, "--harness", "inspan", "--trust", "flow@m", cwd=flow.root)
+    assert flow.run("--json", "status").json["harnesses"] == ["inspan"]
+    assert flow.run("--json", "market", "list").json[1]["name"] == "m"
+    flow.run("--nonsense", "status", code=2)
+
+
+@pytest.mark.parametrize("command", ["add", "remove", "update"])
+def test_a_url_given_as_a_plugin_is_not_repeated(flow, command):
+    flow.add("flow@m")
+    ran = flow.run(command, "https://me:SECRET@example.test/plugins.git", code=1)
+    assert "market add" in ran.err and "SECRET" not in ran.text
+
+
+def test_remove_minds_the_marketplace(flow):
+    flow.add("flow@m")
+    assert "did you mean flow@m?" in flow.run("remove", "flow@other", code=1).err
+    assert flow.has(".agents/skills/flow-x")
+
+
+def test_a_whole_marketplace_is_added_but_for_its_bad_entries(world):
+    world.offer(flow=plain_plugin("flow"), remote=[{"name": "odd", "source": {"source": "npm"}}])
+    assert "odd is left out" in world.add("*@m").err
+    assert world.has(".agents/skills/flow-x")
+
+
+def test_a_whole_repository_of_skills_gives_each_skill_once(world):
+    write(world.market, {f"skills/{name}/SKILL.md": document(name) for name in "ab"})
+    world.run("market", "add", world.market)
+    world.add("*@market")
+    assert sorted(os.listdir(world.project / ".agents/skills")) == ["a", "b"]
+
+
+def test_finding_no_harness_is_said(flow, monkeypatch):
+    monkeypatch.setattr(checkout, "detect", list)
+    assert "no harness was found" in flow.run("flow@m", "--trust").err
+
+
+def test_update_takes_harnesses_as_install_does(flow):
+    flow.add("flow@m", harness="codex")
+    flow.run("update", "--harness", "claude")
+    assert flow.has(".claude/agents") and not flow.has(".codex")
+
+
+def test_a_hint_under_global_keeps_to_that_scope(flow):
+    write(flow.home, {".agents/skills/flow-x/SKILL.md": "Mine."})
+    ran = flow.add("flow@m", "--global")
+    assert "`inspan install --global --force`" in ran.err
+    assert "claude, codex, opencode: skill x of flow is skipped" in ran.out
+
+
+def test_inspect_fits_a_narrow_terminal(flow, monkeypatch):
+    monkeypatch.setattr(reports, "terminal_width", lambda: 80)
+    lines = flow.run("plugin", "inspect", "flow", "--harness", SEVEN).out.splitlines()
+    rows = [line for line in lines if "native" in line]
+    assert len(rows) == 6 and max(map(len, rows)) <= 80 and "agent planner" in lines
+
+
+def test_a_full_disk_is_called_one(flow, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkout, "apply", full)
+    assert "free some space" in flow.add("flow@m", code=1).err
+
+
+@pytest.mark.parametrize("name", ["inspan.toml", "inspan.lock", ".inspan/receipts.json"])
+def test_a_link_to_a_device_is_not_read(flow, name):
+    (flow.project / ".inspan").mkdir()
+    (flow.project / name).symlink_to(os.devnull)
+    assert "is not a plain file" in flow.run("install", code=1).err
+
+
+def test_a_mistyped_name_leaves_the_home_as_it_was(flow):
+    before = snapshot(flow.home)
+    flow.add("flo@m", code=1)
+    assert snapshot(flow.home) == before
+
+
+def test_a_repository_around_the_home_is_not_taken_for_the_project(flow):
+    commit(flow.root)
+    flow.add("flow@m")
+    assert flow.has("inspan.toml")
+
+
+def test_a_command_waits_for_another_users_and_says_so(flow):
+    with scope.turn(flow.root / "their home", "theirs", flow.project):
+        waiting = flow.spawn("guard@inspan", "--harness", "claude", "--trust")
+        assert "waiting for another inspan command" in waiting.stdout.readline()
+        assert not flow.has("inspan.toml")
+    waiting.communicate()
+    assert waiting.returncode == 0 and flow.has("inspan.toml")
+
+
+def test_a_lock_file_serves_where_a_folder_cannot_be_locked(flow, monkeypatch):
+    monkeypatch.setattr(scope, "_lock_folder", lambda *_: False)
+    flow.add("flow@m")
+    assert (flow.home / ".inspan/locks").is_dir()
+
+
+@pytest.mark.parametrize("server", [{"command": "x", "args": ["\0"]}, {"command": "x", "env": {"A=B": ""}}])
+def test_a_server_that_no_system_could_start_is_named(world, server):
+    world.offer(flow={**plain_plugin("flow"), "mcp.json": {"mcpServers": {"odd": server}}})
+    assert "not delivered: mcp odd" in world.add("flow@m").out
