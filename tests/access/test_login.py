@@ -191,6 +191,10 @@ def test_login_refuses_what_is_not_a_key(invoke, home, text):
     assert "API key" in str(failure) and "hunter2" not in str(failure) and not home.exists()
 
 
+def test_a_name_that_cannot_be_kept_is_refused_before_a_key_is_asked_for(invoke):
+    assert "has no ':'" in str(invoke("login", "anthropic:claude-sonnet-5", stdin="").exception)
+
+
 def test_login_warns_of_a_name_that_is_not_built_in_and_of_an_override(invoke, workspace):
     write(workspace / ".inspan/runtime/auth.json", {"opnai": "k"})
     warnings = invoke("login", "opnai", stdin="k").stderr

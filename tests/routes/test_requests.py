@@ -5,6 +5,7 @@ import json
 import random
 import re
 import tracemalloc
+from base64 import b64encode
 from typing import get_args
 
 import pytest
@@ -207,6 +208,14 @@ def test_the_catalogs_ids_are_ones_that_the_vendors_list():
 async def test_any_text_stays_text(model):
     text = 'a"}]},\\ \u2028\x00é😀'
     assert f"{text}?" in (await sent(model, UserMessage(text + "\udcff"))).text
+
+
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5", "openai:gpt-5.5", "google:gemini-2.5-pro"])
+@pytest.mark.parametrize("text", ["Look", "Look\udcff"])
+async def test_a_large_image_arrives_whole(model, text):
+    data = random.Random(1).randbytes(300_000)
+    request = await sent(model, UserMessage(text, (Media(data, "image/png"),)), HI)
+    assert b64encode(data).decode() in request.text and faults(request) == []
 
 
 async def test_messages_gets_no_blank_text_and_alternating_roles():

@@ -74,6 +74,8 @@ class _Line:
 
     def close(self) -> None:
         self._hang_up.set()
+        if self._idle:
+            self._idle.cancel()
 
     def rest(self) -> None:
         self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.close)

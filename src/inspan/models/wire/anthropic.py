@@ -25,7 +25,7 @@ from inspan.models.wire.reading import Reader, ReportedError, decode
 from inspan.models.wire.writing import (
     EPHEMERAL,
     Json,
-    base64,
+    Piece,
     body,
     encode,
     encode_each,
@@ -33,10 +33,12 @@ from inspan.models.wire.writing import (
     in_reply_order,
     safe_name,
     visible,
+    with_commas,
 )
 
 _LEGAL_ID = "[A-Za-z0-9_-]+"
 _CACHE_MARK = b',"cache_control":%b}' % encode(EPHEMERAL)
+_USER, _ASSISTANT = (b']},{"role":"%b","content":[' % role for role in (b"user", b"assistant"))
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 28672}
 
 
@@ -67,8 +69,8 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
     }
     tools = encode_each(request.tools, route, _tool)
     if tools and not fields["system"]:
-        tools[-1] = _marked(tools[-1])
-    return body(fields, tools=tools, messages=_turns(_with_unique_ids(request.messages), route))
+        tools[-1] = b"".join((tools[-1][:-1], _CACHE_MARK))
+    return body(fields, tools=with_commas(tools), messages=_turns(_with_unique_ids(request.messages), route))
 
 
 def _version(model: str) -> tuple[int, int] | None:
@@ -102,31 +104,24 @@ def _tool(tool: ToolSpec, _: Route) -> list[Json]:
     return [{"name": tool.name, "description": tool.description, "input_schema": tool.parameters}]
 
 
-def _turns(messages: Sequence[Message], route: Route) -> list[bytes]:
+def _turns(messages: Sequence[Message], route: Route) -> list[Piece]:
     """Roles alternate, so results and user messages that follow one another share a turn."""
-    turns: list[bytes] = []
-    blocks: list[bytes] = []
-    users = []  # Where each user turn is.
-    for message, encoded in zip(messages, encode_each(messages, route, _blocks), strict=True):
-        if type(message) is not AssistantMessage:
-            blocks.append(encoded)
-        elif encoded:
+    pieces: list[Piece] = []
+    ends: list[int] = []  # Where each user turn's last block is.
+    for message, blocks in zip(messages, encode_each(messages, route, _blocks), strict=True):
+        if type(message) is AssistantMessage:
             if blocks:
-                users.append(len(turns))
-                turns.append(b'{"role":"user","content":[%b]}' % b",".join(blocks))
-                blocks = []
-            turns.append(b'{"role":"assistant","content":[%b]}' % encoded)
-    if blocks:
-        users.append(len(turns))
-        turns.append(b'{"role":"user","content":[%b]}' % b",".join(blocks))
+                pieces += (_ASSISTANT, blocks)
+        elif ends and ends[-1] == len(pieces) - 1:
+            pieces += (b",", blocks)
+            ends[-1] += 2
+        else:
+            pieces += (_USER, blocks)
+            ends.append(len(pieces) - 1)
     # The last mark writes the cache. The one before reads it, however many blocks this step added.
-    for at in users[-2:]:
-        turns[at] = b"".join((memoryview(turns[at])[: -len(b"}]}")], _CACHE_MARK, b"]}"))
-    return turns
-
-
-def _marked(block: bytes) -> bytes:
-    return block[:-1] + _CACHE_MARK
+    for at in reversed(ends[-2:]):
+        pieces[at : at + 1] = memoryview(pieces[at])[:-1], _CACHE_MARK
+    return [pieces[0][len(b"]},") :], *pieces[1:], b"]}"] if pieces else []
 
 
 def _with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
@@ -180,7 +175,7 @@ def _blocks(message: Message, route: Route) -> list[Json]:
 
 def _content(text: str, images: Sequence[Media]) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []  # Blank text is refused.
-    sources = ({"type": "base64", "media_type": image.media_type, "data": base64(image)} for image in images)
+    sources = ({"type": "base64", "media_type": image.media_type, "data": image.data} for image in images)
     return blocks + [{"type": "image", "source": source} for source in sources]
 
 

@@ -23,6 +23,7 @@ from inspan.models.wire.reading import Reader, ReportedError, decode
 from inspan.models.wire.writing import (
     EPHEMERAL,
     Json,
+    Piece,
     arguments_text,
     bearer_headers,
     body,
@@ -34,6 +35,7 @@ from inspan.models.wire.writing import (
     own_state,
     safe_name,
     visible,
+    with_commas,
 )
 
 headers = bearer_headers
@@ -62,7 +64,8 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
     }
     if request.system:
         messages.insert(0, encode(system))
-    return body(fields, tools=encode_each(request.tools, route, _tool), messages=messages)
+    tools = encode_each(request.tools, route, _tool)
+    return body(fields, tools=with_commas(tools), messages=with_commas(messages))
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
@@ -102,7 +105,7 @@ def _assistant(message: AssistantMessage, route: Route) -> Json:
     return wire
 
 
-def _add_result_images(encoded: list[bytes], messages: Sequence[Message], route: Route) -> None:
+def _add_result_images(encoded: list[Piece], messages: Sequence[Message], route: Route) -> None:
     """A tool message takes no images, so they follow each run of results in one user message."""
     after: dict[int, list[Json]] = {}
     for at, result in [(at, m) for at, m in enumerate(messages) if type(m) is ToolResult and m.media]:

@@ -31,6 +31,7 @@ from inspan.models.wire.writing import (
     in_reply_order,
     safe_name,
     visible,
+    with_commas,
 )
 
 headers = bearer_headers
@@ -53,10 +54,10 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
         "instructions": request.system or None,
     }
     items = list(filter(None, encode_each(request.messages, route, _items)))
-    tools = encode_each(request.tools, route, _tool)
+    tools = with_commas(encode_each(request.tools, route, _tool))
     if tools and "namespace" in route.quirks:
         tools = [body(_NAMESPACE, tools=tools)]
-    return body(fields, tools=tools, input=items)
+    return body(fields, tools=tools, input=with_commas(items))
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
@@ -97,7 +98,7 @@ def _assistant(message: AssistantMessage, route: Route) -> list[Json]:
 
 
 def _parts(text: str, images: Sequence[Media]) -> list[Json]:
-    parts = [{"type": "input_text", "text": text}] if text or not images else []
+    parts: list[Json] = [{"type": "input_text", "text": text}] if text or not images else []
     return parts + [{"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images]
 
 

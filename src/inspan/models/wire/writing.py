@@ -5,7 +5,6 @@ A history is sent again at every step, so each message is encoded once and keeps
 
 import json
 import re
-from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -16,6 +15,8 @@ from inspan.core import AssistantMessage, Media, Message, ToolCall, ToolSpec
 from inspan.models.providers import Route
 
 Json = dict[str, Any]
+Piece = bytes | memoryview
+"""Encoded JSON. A request is joined from pieces once, since each copy of its images costs milliseconds."""
 _Encoded = TypeVar("_Encoded", Message, ToolSpec)
 
 EPHEMERAL = {"type": "ephemeral"}
@@ -27,31 +28,43 @@ def encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A lone surrogate, as in a file name that is not UTF-8.
-        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        return json.dumps(value, ensure_ascii=False, default=_plain).encode(errors="replace")
+
+
+def _plain(value: bytes | msgspec.Raw) -> object:
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def encode_each(
     values: Sequence[_Encoded], route: Route, write: Callable[[_Encoded, Route], list[Json]]
-) -> list[bytes]:
+) -> list[Piece]:
     """For each value, the JSON objects that `write` makes of it, joined by commas."""
     key = f"{route.origin} {route.images} {sorted(route.quirks)}"
 
-    def first_time(value: _Encoded) -> bytes:
-        encoded = encode(write(value, route))[1:-1]
-        if len(encoded) <= _KEPT_BYTES:
-            value.__dict__[key] = encoded
-        return encoded
+    def first_time(value: _Encoded) -> Piece:
+        encoded = encode(write(value, route))
+        if len(encoded) > _KEPT_BYTES:
+            return memoryview(encoded)[1:-1]
+        kept = value.__dict__[key] = encoded[1:-1]
+        return kept
 
     return [value.__dict__.get(key) or first_time(value) for value in values]
 
 
-def body(fields: Json, **arrays: Sequence[bytes]) -> bytes:
-    """A JSON object of `fields`, less those that are None, and of arrays that are already encoded."""
-    parts = [encode({name: value for name, value in fields.items() if value is not None})[:-1]]
-    for name, items in arrays.items():
-        if items:
-            parts += (b',"%b":[' % name.encode(), b",".join(items), b"]")
-    return b"".join((*parts, b"}"))
+def with_commas(items: Sequence[Piece]) -> list[Piece]:
+    pieces: list[Piece] = [b","] * (2 * len(items) - 1)
+    pieces[::2] = items
+    return pieces
+
+
+def body(fields: Json, **arrays: Sequence[Piece]) -> bytes:
+    """A JSON object of `fields`, less those that are None, and of arrays whose insides are encoded."""
+    pieces: list[Piece] = [encode({name: value for name, value in fields.items() if value is not None})[:-1]]
+    for name, inside in arrays.items():
+        if inside:
+            pieces += (b',"%b":[' % name.encode(), *inside, b"]")
+    pieces.append(b"}")
+    return b"".join(pieces)
 
 
 def bearer_headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
@@ -76,12 +89,9 @@ def arguments_text(call: ToolCall) -> str:
     return encode(call.arguments).decode()
 
 
-def base64(media: Media) -> str:
-    return b64encode(media.data).decode()
-
-
-def data_url(media: Media) -> str:
-    return f"data:{media.media_type};base64,{base64(media)}"
+def data_url(media: Media) -> msgspec.Raw:
+    opening = encode(f"data:{media.media_type};base64,")[:-1]
+    return msgspec.Raw(b"".join((opening, memoryview(encode(media.data))[1:])))
 
 
 def visible(text: str, media: Sequence[Media], route: Route) -> tuple[str, Sequence[Media]]:
