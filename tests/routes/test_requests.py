@@ -22,6 +22,7 @@ from inspan import (
     SettingsStore,
     ToolCall,
     ToolResult,
+    ToolSpec,
     UserMessage,
     UtilityLlm,
     image_input_for,
@@ -194,6 +195,20 @@ async def test_a_chatgpt_plan_gets_its_tools_and_every_call_in_one_namespace():
     assert [item["namespace"] for item in body["input"] if "arguments" in item] == [group["name"]] * 2
     assert b"namespace" not in (await sent("openai:gpt-5.5", *HISTORY, request={"tools": [WEATHER]})).raw
     assert "tools" not in (await sent("openai-codex:gpt-5.5")).body
+
+
+@pytest.mark.parametrize("model", MODELS)
+async def test_every_tools_schema_is_a_plain_object_at_the_top(model):
+    text = {"type": "string"}
+    by_id = {"properties": {"by": {"const": "id"}, "id": text, "page": {}}, "required": ["id"]}
+    by_name = {"properties": {"by": {"const": "name"}}}
+    either = {"type": "object", "properties": {"page": text}, "oneOf": [by_id, by_name, True]}
+    tools = [ToolSpec("find", "Finds.", either), ToolSpec("now", "", {}), WEATHER]
+    declared = (await sent(model, request={"tools": tools})).tools
+    find, now, weather = (tool.get("parameters") or tool["input_schema"] for tool in declared.values())
+    assert find == {"type": "object", "properties": {"page": text, "by": {}, "id": text}}
+    assert json.loads(declared["find"]["description"].partition(": ")[2]) == {"oneOf": either["oneOf"]}
+    assert (now, weather) == ({"type": "object", "properties": {}}, WEATHER.parameters)
 
 
 def test_the_catalogs_ids_are_ones_that_the_vendors_list():

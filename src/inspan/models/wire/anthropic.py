@@ -27,6 +27,7 @@ from inspan.models.wire.writing import (
     Json,
     Piece,
     body,
+    described,
     encode,
     encode_each,
     fitted_id,
@@ -101,7 +102,7 @@ def _thinking(route: Route, effort: str | None, limit: int) -> Json:
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
-    return [{"name": tool.name, "description": tool.description, "input_schema": tool.parameters}]
+    return [described(tool, "input_schema")]
 
 
 def _turns(messages: Sequence[Message], route: Route) -> list[Piece]:

@@ -28,6 +28,7 @@ from inspan.models.wire.writing import (
     bearer_headers,
     body,
     data_url,
+    described,
     digest,
     encode,
     encode_each,
@@ -69,8 +70,7 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return [{"type": "function", "function": function}]
+    return [{"type": "function", "function": described(tool)}]
 
 
 def _message(message: Message, route: Route) -> list[Json]:

@@ -25,6 +25,7 @@ from inspan.models.wire.writing import (
     bearer_headers,
     body,
     data_url,
+    described,
     digest,
     encode_each,
     fitted_id,
@@ -61,8 +62,7 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
 
 
 def _tool(tool: ToolSpec, _: Route) -> list[Json]:
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return [{"type": "function", **described, "strict": False}]
+    return [{"type": "function", **described(tool), "strict": False}]
 
 
 def _items(message: Message, route: Route) -> list[Json]:

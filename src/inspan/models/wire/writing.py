@@ -21,6 +21,7 @@ _Encoded = TypeVar("_Encoded", Message, ToolSpec)
 
 EPHEMERAL = {"type": "ephemeral"}
 _KEPT_BYTES = 256 * 1024  # Keeping a larger encoding, an image's above all, would double its memory.
+_NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -73,6 +74,24 @@ def bearer_headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
 
 def digest(text: str, length: int = 32) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:length]
+
+
+def described(tool: ToolSpec, schema_field: str = "parameters") -> Json:
+    """A tool whose schema is a plain object at the top. Any other, as MCP servers have, fails the request."""
+    schema, description = {"type": "object", **tool.parameters}, tool.description
+    properties = schema.get("properties") or {}
+    if rules := {word: schema.pop(word) for word in _NOT_AT_THE_TOP if word in schema}:
+        description += f"\n\nThe arguments must also fit this schema: {encode(rules).decode()}"
+        branches = (branch for rule in rules.values() if isinstance(rule, list) for branch in rule)
+        for branch in branches:
+            if isinstance(branch, dict) and isinstance(offered := branch.get("properties"), dict):
+                # Where branches differ on a property, the rules above decide.
+                properties = properties | {
+                    name: kind if properties.get(name, kind) == kind else {}
+                    for name, kind in offered.items()
+                    if name not in (schema.get("properties") or ())
+                }
+    return {"name": tool.name, "description": description, schema_field: schema | {"properties": properties}}
 
 
 def safe_name(call: ToolCall) -> str:
