@@ -19,7 +19,9 @@ from inspan.version import __version__
         "markets": "search market",
         "plugin": "plugin",
         "upkeep": "doctor prune completion",
+        "run": "run sessions",
         "login": "login logout models",
+        "worker": "worker",
     },
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -1,0 +1,138 @@
+"""Serve an agent's durable turns."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from inspan.core import (
+    Agent,
+    History,
+    SessionBusyError,
+    SessionError,
+    SessionLog,
+    TransientError,
+    TurnStarted,
+    UserMessage,
+)
+from inspan.core.results import encodable
+from inspan.durable.inbox import Inbox
+from inspan.durable.workflow import (
+    DEFAULT_QUEUE,
+    END_TURN,
+    HEARTBEAT,
+    MAX_ATTEMPTS,
+    RUN_TURN,
+    Abandoned,
+    SessionWorkflow,
+)
+
+logger = logging.getLogger("inspan")
+
+# Stands for the prompt of a turn that never started, which no hook has passed and no model may read.
+WITHDRAWN = UserMessage("[This message was withdrawn.]")
+
+
+@asynccontextmanager
+async def serve(
+    agent: Agent, client: Client, *, queue: str = DEFAULT_QUEUE, concurrency: int = 100, grace: float = 20
+) -> AsyncIterator[None]:
+    """Run an active agent's turns during the block. Then give them `grace` seconds, and hand the rest on."""
+    turns = _Activities(agent)
+    async with Worker(
+        client,
+        task_queue=queue,
+        workflows=[SessionWorkflow],
+        activities=[turns.run, turns.end],
+        max_concurrent_activities=concurrency,
+        graceful_shutdown_timeout=timedelta(seconds=grace),
+        max_heartbeat_throttle_interval=HEARTBEAT,  # A cancel comes in the answer to a heartbeat.
+        sticky_queue_schedule_to_start_timeout=HEARTBEAT,
+    ):
+        yield
+
+
+class _Activities:
+    """Each can be repeated at any point, and removes the turn's prompt from the inbox last."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._log = agent.get(SessionLog)
+        self._inbox = Inbox(self._log)
+
+    @activity.defn(name=RUN_TURN)
+    async def run(self, session: str, key: str) -> None:
+        await _attempt(self._run(session, key), session, key)
+
+    @activity.defn(name=END_TURN)
+    async def end(self, session: str, key: str, outcome: Abandoned) -> None:
+        reason = f"no worker finished it in {MAX_ATTEMPTS} attempts" if outcome == "failed" else None
+        await _attempt(self._end(session, key, outcome, reason), session, key)
+
+    async def _run(self, session: str, key: str) -> None:
+        message = await self._inbox.get(session, key)
+        if message is None:
+            state = History(await self._log.read(session)).keyed.get(key)
+            if state is None:
+                return logger.error("turn %r of session %r is not in this worker's store", key, session)
+            message = state.started.message
+        try:
+            await self._agent.turn(
+                message.text, attachments=message.attachments, session=session, key=key, resumable=True
+            )
+        except Exception as error:
+            if isinstance(error, TransientError | SessionError) and activity.info().attempt < MAX_ATTEMPTS:
+                raise
+            logger.error("turn %r of session %r failed: %s", key, session, error)
+            return await self._end(session, key, "failed", encodable(f"{type(error).__name__}: {error}"))
+        return await self._inbox.remove(session, key)
+
+    async def _end(self, session: str, key: str, outcome: Abandoned, reason: str | None) -> None:
+        async with self._log.lock(session):
+            history = History(await self._log.read(session))
+            length, records = history.length, []
+            if key not in history.keyed and await self._inbox.get(session, key):
+                if left := history.open_turn:
+                    if left.started.resumable:
+                        raise SessionBusyError(
+                            f"the turn with the key {left.started.key!r} is unfinished",
+                            hint="if nothing will finish it, end it with `sessions.end_turn`",
+                        )
+                    records += left.closing("interrupted")
+                number = history.turn.started.turn + 1 if history.turn else 1
+                records.append(started := TurnStarted(number, WITHDRAWN, time.time(), key))
+                history.apply(started)
+            if (state := history.keyed.get(key)) and not state.ended:
+                await self._log.append(session, length, [*records, *state.closing(outcome, reason)])
+        await self._inbox.remove(session, key)
+
+
+async def _attempt(work: Awaitable[None], session: str, key: str) -> None:
+    """Heartbeat during the work. Of a failure Temporal learns only the type: the text may quote a prompt."""
+
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT.total_seconds() / 2)
+            activity.heartbeat()
+
+    beating = asyncio.create_task(beat())
+    failure: BaseException
+    try:
+        return await work
+    except asyncio.CancelledError:
+        failure = asyncio.CancelledError()
+    except Exception as error:
+        logger.warning("turn %r of session %r will be tried again: %s", key, session, error)
+        wait = error.retry_after if isinstance(error, TransientError) else None
+        delay = timedelta(seconds=min(wait, 3600)) if wait else None
+        failure = ApplicationError("see the worker's log", type=type(error).__name__, next_retry_delay=delay)
+    finally:
+        beating.cancel()
+    raise failure  # Out here it has no context, which Temporal would store too.
