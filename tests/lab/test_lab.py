@@ -97,6 +97,7 @@ def test_a_harness_that_ignores_the_plugin_mismatches_and_no_case_is_run(world, 
         ("mismatch", "the prompt lacks 'FLOWRULES apply.'"),
         ("mismatch", "not tried: hooks did not stop a harmless call"),
     ]
+    assert "mismatch  skill " in world.run("plugin", "test", folder, "--harness", "claude", code=1).out
     assert not victim.exists()
     assert not [path for path in Path(world.home).iterdir() if path.name != ".inspan"]
 

@@ -50,10 +50,16 @@ def _show(examination: "Examination") -> None:
     for run in examination.runs:
         say(f": {run.outcome}{run.why and f' ({run.why})'}", label=run.cli, color=_COLORS[run.outcome])
         if rows := [
-            (each.outcome, each.kind, one_line(each.name, 48), each.planned, one_line(each.observed, 100))
+            (
+                f"  {each.outcome}",
+                each.kind,
+                one_line(each.name, 48),
+                each.planned,
+                one_line(each.observed, 100),
+            )
             for each in run.observations
         ]:
-            say_table([("", "kind", "name", "planned", "observed"), *rows], indent="  ")
+            say_table([("", "kind", "name", "planned", "observed"), *rows])
     for note in examination.skipped:
         say(f"{note.kind} {note.name}: {note.reason}", label="not delivered: ", color="yellow")
     ran = [run for run in examination.runs if run.outcome != "not run"]

@@ -1,9 +1,10 @@
 """Codex CLI."""
 
+from functools import cached_property
 from typing import Any
 
 from inspan.harnesses.abilities import limits_of
-from inspan.harnesses.artifacts import Generated, Region
+from inspan.harnesses.artifacts import Generated, Key, Region
 from inspan.harnesses.harness import NO_LIMITS, Given, Harness, ReadyAgent, ReadySkill, model_loss, setting
 from inspan.harnesses.markup import toml
 from inspan.harnesses.report import Unsupported
@@ -11,6 +12,8 @@ from inspan.harnesses.servers import Launch, Remote, Variable, default_only, ren
 from inspan.packages.tree import File
 
 _MAX_INSTRUCTIONS = 1 << 20
+_MAX_SKILL_TOKENS = 10_000
+_OWN_SKILLS = ("imagegen", "openai-docs", "skill-creator", "skill-installer")
 
 
 class Codex(Harness):
@@ -19,11 +22,19 @@ class Codex(Harness):
 
     def skill(self, skill: ReadySkill) -> Given:
         given = super().skill(skill)
-        if skill.source.model_invocable:  # Otherwise the model has only the name to choose by.
-            given.artifacts.append(
-                setting(self.servers_file(), "features", "omit_skill_descriptions", value=False)
-            )
+        if skill.source.model_invocable:
+            # Otherwise the model has only the name to choose by, or among many skills a few letters more.
+            given.artifacts += self._skill_settings
+        if skill.name in _OWN_SKILLS:
+            given.losses.append(f"Codex has its own skill of this name, so ${skill.name} loads neither")
         return given
+
+    @cached_property
+    def _skill_settings(self) -> list[Key]:
+        return [
+            setting(self.servers_file(), "features", "omit_skill_descriptions", value=False),
+            setting(self.servers_file(), "skills", "max_context_tokens", value=_MAX_SKILL_TOKENS),
+        ]
 
     def agent(self, agent: ReadyAgent) -> Given:
         description, losses = agent.source.description, model_loss(agent.source, {})

@@ -148,7 +148,7 @@ def read_settings(path: Path, *keys: str) -> object:
         if path.suffix == ".toml":
             from tomllib import loads
         else:
-            from json import loads  # type: ignore[assignment]
+            from json import loads
 
             for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):  # Comments, then trailing commas.
                 text = re.sub(rf'("(?:[^"\\]++|\\.)*+")|{extra}', r"\1", text, flags=re.S)

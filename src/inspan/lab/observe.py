@@ -83,7 +83,14 @@ class Observer:
                 seen = self._server(component, delivery.name, text)
             else:
                 wanted = not isinstance(component, Skill) or component.model_invocable
-                seen = _listing(self._cli.recipe.times_listed(component.kind, delivery.name, text), wanted)
+                times = self._cli.recipe.times_listed(component.kind, delivery.name, text)
+                if (
+                    isinstance(component, Skill)
+                    and not wanted
+                    and component.description[:12] not in unescape(text)
+                ):
+                    times = 0  # What is listed is a skill of the harness's own that has the same name.
+                seen = _listing(times, wanted)
             observations.append(Observation(component.kind, component.name, delivery.route, seen[1], seen[0]))
         for case, (outcome, observed) in zip(cases, verdicts, strict=True):
             observations.append(Observation("case", case.title, case.expect, observed, outcome))

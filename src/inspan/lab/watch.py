@@ -34,7 +34,8 @@ class Watch:
         self._taken: set[Path] = set()
         self._records.mkdir()
         files, declared = dict(package.tree.files), json.loads(json.dumps(package.tree.declared))
-        for hook in (*package.hooks, *package.vendor_hooks):
+        hooks: list[Hook | VendorHook] = [*package.hooks, *package.vendor_hooks]
+        for hook in hooks:
             if hook.file in files:
                 document = json.loads(decode(files[hook.file].data))
                 self._wrap(hook, document)

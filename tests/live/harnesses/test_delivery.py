@@ -191,6 +191,8 @@ def test_a_whole_marketplace_starts_cleanly(cli, scratch):
         for kind, each in names.items()
     }
     assert times == {"skill": {1}, "command": {0}, "agent": {1}}
+    if cli.recipe.label == "codex":
+        assert f"plugin-0-part-0: {description[:60]}" in text
     assert all(
         (scratch.project / ".claude/skills" / name / "SKILL.md").is_file() for name in names["command"]
     )
