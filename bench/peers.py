@@ -79,7 +79,7 @@ def run(
         f"The one plugin is `{one.name}`, with {len(one.components)} components."
     )
     targets, holds = targets_table(rows, results)
-    return "\n\n".join([about, targets, _details_table(rows, results)]), holds
+    return "\n\n".join(filter(None, [about, targets, _details_table(rows, results)])), holds
 
 
 def targets_table(rows: Collection[str], results: Results) -> tuple[str, bool]:
@@ -100,7 +100,8 @@ def targets_table(rows: Collection[str], results: Results) -> tuple[str, bool]:
             figures = (f"{figure(ours.peak)} MB", f"{rival}, {figure(theirs.peak)} MB")
             target = f"under {row.most_mb} MB: {verdict(required[-1])}"
             lines.append((f"{row.title}: peak memory", *figures, times(theirs.peak / ours.peak), target, ""))
-    return table(("Work, in CPU time", "inspan", "Peer", "Ratio", "Required", "Aim"), lines), all(required)
+    head = ("Work, in CPU time", "inspan", "Peer", "Ratio", "Required", "Aim")
+    return table(head, lines) if lines else "", all(required)
 
 
 def _details_table(rows: Collection[str], results: Results) -> str:

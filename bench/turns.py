@@ -33,6 +33,7 @@ class Job:
     image_bytes: int = 0  # Of each of eight images.
     mode: str = ""  # For clients/wide_inspan.py.
     must_send: tuple[str, ...] = ()
+    served: tuple[str, dict[str, str], str] | None = None  # One more call: an MCP tool, its input and result.
 
     @property
     def turns(self) -> int:
@@ -48,11 +49,14 @@ class Model:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.calls = [(name, given, workload.result(name, **given)) for name, given in workload.CALLS]
+        self.calls += [job.served] if job.served else []
         self.steps: list[int] = []
+        self._answer: list[str] = []
         self._all_arrived = threading.Barrier(job.at_once, timeout=120)
 
     def __call__(self, request: MockRequest) -> MockRaw:
-        job, calls = self.job, workload.CALLS
+        job, calls = self.job, self.calls
         earlier_turns = request.raw.count(workload.PROMPT.encode()) - 1
         results = request.tool_results[len(calls) * earlier_turns :]
         self._check(request, results)
@@ -62,8 +66,11 @@ class Model:
                 self._all_arrived.wait()
             except threading.BrokenBarrierError:
                 expect(False, f"{job.at_once} turns were never open at once")
-        reply = MockReply(calls=[MockCall(*calls[step])]) if calls[step:] else MockReply("".join(job.answer))
-        _, events = render(reply, request)
+        if step < len(calls):
+            name = next(name for name in request.tools if name.endswith(calls[step][0]))
+            _, events = render(MockReply(calls=[MockCall(name, calls[step][1])]), request)
+        else:  # Written once, so that the mock takes little of the client's cores.
+            events = self._answer = self._answer or render(MockReply("".join(job.answer)), request)[1]
         return MockRaw(events if job.pause else "".join(events), pause=job.pause)
 
     def _check(self, request: MockRequest, results: list[str]) -> None:
@@ -77,12 +84,13 @@ class Model:
         past = list(map(int, _PAST.findall(request.raw)))
         expect(past == list(range(job.history)), f"a request has {len(past)} of {job.history} past messages")
         expect(len(request.raw) > 8 * job.image_bytes * 4 / 3, "a request lacks an image")
-        for text, (name, arguments) in zip(results, workload.CALLS, strict=False):
-            expect(text.startswith(workload.result(name, **arguments)), f"{name} gave {text[:200]!r}")
+        for text, (name, _, right) in zip(results, self.calls, strict=False):
+            expect(text.startswith(right), f"{name} gave {text[:200]!r}")
 
     def check_report(self, report: dict[str, Any]) -> None:
         turns, steps = self.job.turns, Counter(self.steps)
-        expect(steps == dict.fromkeys(range(3), turns), f"{turns} turns made these steps: {dict(steps)}")
+        every = dict.fromkeys(range(len(self.calls) + 1), turns)
+        expect(steps == every, f"{turns} turns made these steps: {dict(steps)}")
         expect(report["ran"] == {name: turns for name, _ in workload.CALLS}, f"tools run: {report['ran']}")
         expect(report["answers"] == {"|".join(self.job.answer): turns}, "an answer's deltas did not arrive")
 

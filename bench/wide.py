@@ -13,9 +13,11 @@ from bench.markets import generate, local_plugins
 from bench.measure import Sample, Sandbox, expect, medians
 from bench.tables import figure, table, verdict
 from bench.turns import Job
+from inspan.testing import MockServer
 
 Timings = Iterator[tuple[str, Sample]]
 MOST_GROWTH = 12  # Ten, and a fifth for noise.
+_COUNTER = 'echo >> "$HOME/ran"'
 _ADD = ("inspan", "add", "--harness", managers.HARNESSES, "--trust")
 
 
@@ -97,12 +99,17 @@ def servers(box: Sandbox, size: int) -> Timings:
 
 def hooks(box: Sandbox, size: int) -> Timings:
     """The entry that Claude Code runs, with a one-line guard in every plugin."""
-    _market(box, size, lines=2, hook='echo >> "$HOME/ran"')
+    _market(box, size, lines=2, hook=_COUNTER)
     box.run(*_ADD, "*@w")
     (entry,) = json.loads((box.project / ".claude/settings.local.json").read_text())["hooks"]["PreToolUse"]
     call = json.dumps({"cwd": str(box.project), "tool_name": "Bash", "tool_input": {"command": "ls"}})
     yield "A tool call", box.run("sh", "-c", entry["hooks"][0]["command"], stdin=call)
-    expect(Path(box.env["HOME"], "ran").read_text() == "\n" * size, "not every guard ran")
+    _expect_hooks(box, size)
+
+
+def _expect_hooks(box: Sandbox, count: int) -> None:
+    tally = Path(box.env["HOME"], "ran")
+    expect(tally.exists() and tally.read_text() == "\n" * count, f"the hooks did not run {count} times")
 
 
 def _turn(box: Sandbox, **job: object) -> Sample:
@@ -119,6 +126,7 @@ def routes(box: Sandbox, size: int) -> Timings:
 def sqlite(box: Sandbox, size: int) -> Timings:
     yield "A turn", _turn(box, mode="sqlite", history=size, batches=3)
     yield "A new process continues it", _turn(box, mode="sqlite", history=size, warm_up=0)
+    yield "`sessions`", box.run("inspan", "sessions", says="long")
 
 
 def images(box: Sandbox, size: int) -> Timings:
@@ -135,7 +143,7 @@ def tools(box: Sandbox, size: int) -> Timings:
 
 
 def concurrency(box: Sandbox, size: int) -> Timings:
-    yield "All of them", _turn(box, at_once=size)
+    yield "All of them", _turn(box, at_once=size, batches=2)
 
 
 def packages(box: Sandbox, size: int) -> Timings:
@@ -144,6 +152,10 @@ def packages(box: Sandbox, size: int) -> Timings:
     job = {"mode": "packages", "must_send": ("p0-s0",)}
     yield "`Packages()`: cold process", _turn(box, warm_up=0, **job)
     yield "`Packages()`: a turn", _turn(box, batches=10, **job)
+    with MockServer(["All done."]) as server:
+        run = ("inspan", "run", "Hello", "--model", "local:bench", "--url", server.url)
+        yield "`run`", box.run(*run, says="All done.")
+    expect("p0-s0" in server.requests[0].text, "`run` did not offer the skills")
 
 
 CASES: dict[str, tuple[Callable[[Sandbox, int], Timings], int, str]] = {
@@ -192,13 +204,16 @@ def keeps_pace(small: Sample, large: Sample) -> bool:
 
 
 def soak(box: Sandbox, count: int) -> dict[str, dict[str, float]]:
-    """With the plugin that `plugin new` writes, whose MCP server is a child process."""
+    """With the plugin that `plugin new` writes, whose MCP server and a hook are called each turn."""
     market = box.root / "market"
     market.mkdir()
     box.run("inspan", "plugin", "new", "sample", "--market", market, "-C", market)
+    stop = {"hooks": [{"type": "command", "command": _COUNTER}]}
+    (market / "sample/hooks.json").write_text(json.dumps({"hooks": {"Stop": [stop]}}))
     box.run("inspan", "market", "add", market, "--name", "w")
     box.run(*_ADD, "sample@w")
-    _turn(box, mode="soak", batches=count, words=20, must_send=("count_words",))
+    _turn(box, mode="soak", batches=count, words=20, served=("count_words", {"text": "one two three"}, "3"))
+    _expect_hooks(box, count + 1)  # With the turn that warms up.
     return json.loads((box.project / "census.json").read_text())
 
 

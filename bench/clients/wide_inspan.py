@@ -38,8 +38,8 @@ def images(job):
 
 @asynccontextmanager
 async def sqlite(job):
-    """Continues the session in sessions.db. With none, first fills it as one turn after another would."""
-    async with with_inspan.define(job, UNBOUNDED, inspan.SqliteSessions(path="sessions.db")) as agent:
+    """Continues the stored session. With none, first fills it as one turn after another would."""
+    async with with_inspan.define(job, UNBOUNDED, inspan.SqliteSessions()) as agent:
         if not await agent.sessions.list():
             from inspan.core import records
 
