@@ -103,16 +103,17 @@ async def test_hooks_rewrite_the_prompt_and_results_and_prolong_a_turn_once():
             return replace(result, text=result.text.replace("secret", "***"))
 
         async def on_stop(self, turn):
+            stops.append(turn.state.steps[-1].text)
             return "Check it."
 
         def on_event(self, event, turn):
             sessions.add(turn.session)
 
-    sessions = set()
+    sessions, stops = set(), []
     answers = call("echo", text="a secret"), "done", "checked"
     agent, _ = scripted(*answers, tools=[echo], services=[Use[list[Hooks]]([Busy()])])
     async with agent:
         assert (await agent.turn("go", session="s")).text == "checked"
         texts = [message.text for message in await agent.sessions.messages("s")]
     assert texts == ["GO", "", "a ***", "done", "Check it.", "checked"]
-    assert sessions == {"s"}
+    assert (sessions, stops) == ({"s"}, ["done", "checked"])

@@ -183,7 +183,7 @@ async def test_what_a_tool_returns(value, text, images):
         (ToolError("No such city."), "No such city."),
         (SystemExit(2), "SystemExit: 2"),
         (StopIteration(), "RuntimeError: the tool raised StopIteration"),
-        (asyncio.CancelledError(), "CancelledError: "),
+        (asyncio.CancelledError(), "CancelledError"),
     ],
 )
 async def test_an_exception_is_an_error_result(error, text):

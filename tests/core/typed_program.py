@@ -70,6 +70,7 @@ async def main() -> None:
         assert_type(agent.get(SessionLog), SessionLog)
         assert_type((await agent.turn("Hi")).output, None)
         assert_type((await agent.turn("Hi", output=list[City])).output, list[City])
+        assert_type((await agent.turn("Hi", output=City | None)).output, City | None)
         async with agent.session("ada") as session, session.stream("Hi", output=City) as events:
             async for event in events:
                 if event.type == "text.delta":

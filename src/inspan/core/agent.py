@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
+from inspan.core.blocking import Portal
+from inspan.core.cancels import despite_cancels
 from inspan.core.entries import PluginEntry
 from inspan.core.errors import ConfigError
 from inspan.core.graph import Graph, SessionId
 from inspan.core.log import SessionLog, check_session_id
-from inspan.core.options import canonical, checked, name_of, with_hint
+from inspan.core.options import canonical, checked, listed, name_of, with_hint
 from inspan.core.plugin import SessionEnvironment, Use
 from inspan.core.runner import Runner, TurnOptions, new_id
 from inspan.core.services import Services, supplied
@@ -23,17 +25,19 @@ from inspan.core.sessions import Sessions
 from inspan.core.stream import TurnStream
 from inspan.core.telemetry import TRACE_CONTENT_VARIABLE
 from inspan.core.tools import ToolLike, tools_by_name
-from inspan.core.turn import Listener, Memory, TurnLoop, TurnResult
+from inspan.core.turn import Listener, Memory, TurnLoop, TurnResult, check_listener
 from inspan.errors import InspanError, nearest
 
 S = TypeVar("S")
 if TYPE_CHECKING:
     import typing_extensions
+    from typing_extensions import TypeForm
 
     T = typing_extensions.TypeVar("T", default=None)
 else:
     T = TypeVar("T")
 
+_NO_OUTPUT: Any = None  # mypy takes `A | B` for a type only where the parameter is a bare `TypeForm`.
 _DEFAULT_PLUGINS = {TurnLoop: "loop", Memory: "budget-memory", SessionLog: "memory-sessions"}
 _CONFIG_KEYS = {
     "plugins": list[Any],
@@ -64,21 +68,26 @@ class _OpenSession:
 
 
 class Agent:
-    def __init__(self, plugins: Iterable[PluginEntry], options: AgentOptions, problems: list[str]) -> None:
+    def __init__(
+        self,
+        plugins: Iterable[PluginEntry] = (),
+        found: Iterable[str] = (),
+        /,
+        **options: Unpack[AgentOptions],
+    ) -> None:
         """Use `define` or `from_config`."""
+        problems = list(found)
         for name in options.keys() - AgentOptions.__annotations__.keys():
             problems.append(with_hint(f"{name}: no such option", nearest(name, AgentOptions.__annotations__)))
         env = MappingProxyType(dict(options.get("env", os.environ)))
-        self.environment = SessionEnvironment(
-            Path(options.get("workspace") or ".").expanduser().resolve(), env
-        )
+        workspace = Path(options.get("workspace") or ".").expanduser().resolve()
         self._system = checked(options.get("system"), str | None, "system", problems) or ""
         self._tools = list(tools_by_name(options.get("tools") or (), problems).values())
-        self._host = {SessionEnvironment: self.environment} | supplied(
-            options.get("services") or (), problems
-        )
+        self._host: dict[Any, Any] = {SessionEnvironment: SessionEnvironment(workspace, env)}
+        self._host |= supplied(options.get("services") or (), problems)
         self.environment = self._host[SessionEnvironment]
         bindings = options.get("bindings") or {}
+        plugins = listed(plugins, "plugins", "[Models(model=...)]", problems)
         self._graph = Graph(plugins, _DEFAULT_PLUGINS, bindings, self.environment, self._host, problems)
         for node in self._graph.chosen.get(SessionLog, ()):
             if node.offer.scope == "session":
@@ -92,12 +101,13 @@ class Agent:
         self._open: dict[str, _OpenSession] = {}
         self._active: tuple[Services, Runner] | None = None
         self._stack: AsyncExitStack | None = None
-        self._blocking: tuple[asyncio.Runner, asyncio.Task[None]] | None = None
+        self._turns: dict[asyncio.Timeout, asyncio.Future[None]] = {}  # How to stop each, and its end.
+        self._portal = Portal()
 
     @classmethod
     def define(cls, plugins: Iterable[PluginEntry] = (), **options: Unpack[AgentOptions]) -> Self:
         """Check a definition, and raise `ConfigError` with all its problems. Nothing is activated."""
-        return cls(plugins, options, [])
+        return cls(plugins, **options)
 
     @classmethod
     def from_config(
@@ -124,7 +134,7 @@ class Agent:
         options.setdefault("system", valid.get("system", ""))
         options.setdefault("capture_trace_content", valid.get("captureTraceContent", False))
         options["bindings"] = {**valid.get("bindings", {}), **(options.get("bindings") or {})}
-        return cls([*valid.get("plugins", ()), *plugins], options, problems)
+        return cls([*valid.get("plugins", ()), *plugins], problems, **options)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -155,11 +165,22 @@ class Agent:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        stack, self._stack, self._active = self._stack, None, None
-        if stack:
-            for session in self._open.values():  # Still open in some task: closed before what they need.
-                stack.push_async_callback(session.stack.aclose)
-            await stack.aclose()
+        """Cancel the turns that still run, let them close their sessions, and then tear down."""
+        stack, self._active = self._stack, None
+        if stack is None:
+            return
+        try:
+            async with stack:
+                try:
+                    for deadline in self._turns:
+                        if not deadline.expired():
+                            deadline.reschedule(0)
+                    await despite_cancels(self._turns.values())
+                finally:
+                    for session in self._open.values():  # Open in some task: closed before what they need.
+                        stack.push_async_callback(session.stack.aclose)
+        finally:
+            self._stack = None
 
     def get(self, service: Callable[..., S]) -> S:
         """One of the active agent's runtime services, by type."""
@@ -171,6 +192,7 @@ class Agent:
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear every event of the turns that start from now on. Returns the way to stop."""
+        check_listener(listener)
         self._bus.append(listener)
         return lambda: self._bus.remove(listener)
 
@@ -186,24 +208,37 @@ class Agent:
         prompt: str,
         *,
         session: str | None = None,
-        output: type[T] | None = None,
+        output: "TypeForm[T]" = _NO_OUTPUT,
         **options: Unpack[TurnOptions],
     ) -> TurnResult[T]:
         """Run one turn. With no `session`, nothing is kept."""
         services, runner = self._activated()
         id, keep = (new_id(), False) if session is None else (session, True)
         check_session_id(id)
-        if not self._has_session_scope:
-            return await runner.run(services, id, keep, prompt, output, options)
-        async with self._scope(id) as services:
-            return await runner.run(services, id, keep, prompt, output, options)
+        deadline = asyncio.timeout(None)
+        self._turns[deadline] = asyncio.Future()
+        try:
+            async with deadline:
+                if not self._has_session_scope:
+                    return await runner.run(services, id, keep, prompt, output, options)
+                async with self._scope(id) as services:
+                    return await runner.run(services, id, keep, prompt, output, options)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise InspanError(
+                "the agent was closed while this turn ran",
+                hint="await every turn before leaving `async with agent:`",
+            ) from None
+        finally:
+            self._turns.pop(deadline).set_result(None)
 
     def stream(
         self,
         prompt: str,
         *,
         session: str | None = None,
-        output: type[T] | None = None,
+        output: "TypeForm[T]" = _NO_OUTPUT,
         **options: Unpack[TurnOptions],
     ) -> TurnStream[T]:
         """`turn`, as `async with agent.stream(...) as events`."""
@@ -217,61 +252,30 @@ class Agent:
         return TurnStream(start)
 
     def __enter__(self) -> Self:
-        """Activate on an event loop of the agent's own, for `turn_sync`."""
-        if self._stack or asyncio._get_running_loop():
-            raise InspanError(
-                "blocking calls cannot run inside an event loop, or nested", hint="use `async with`"
-            )
-
-        # One task enters and leaves, as services that hold a task group need.
-        async def keep(ready: asyncio.Event) -> None:
-            async with self:
-                ready.set()
-                await asyncio.Future()
-
-        async def start() -> asyncio.Task[None]:
-            ready = asyncio.Event()
-            keeper = asyncio.create_task(keep(ready))
-            keeper.add_done_callback(lambda _: ready.set())
-            await ready.wait()
-            if keeper.done():
-                keeper.result()
-            return keeper
-
-        loop = asyncio.Runner()
-        try:
-            self._blocking = loop, loop.run(start())
-        except BaseException:
-            loop.close()
-            raise
+        """Activate on an event loop of the agent's own, for `turn_sync` from any thread."""
+        self._portal.enter(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        assert self._blocking
-        (loop, keeper), self._blocking = self._blocking, None
-        with loop:
-            keeper.cancel()
-            loop.run(asyncio.wait([keeper]))
-        if not keeper.cancelled():
-            keeper.result()
+        self._portal.leave()
 
     def turn_sync(
         self,
         prompt: str,
         *,
         session: str | None = None,
-        output: type[T] | None = None,
+        output: "TypeForm[T]" = _NO_OUTPUT,
         **options: Unpack[TurnOptions],
     ) -> TurnResult[T]:
         """`turn` for scripts. Outside `with agent:`, the agent is active for this one turn."""
-        if self._blocking:
-            return self._blocking[0].run(self.turn(prompt, session=session, output=output, **options))
-        if session is not None:
+        forgetful = any(each.id == _DEFAULT_PLUGINS[SessionLog] for each in self._graph.instances)
+        if session is not None and forgetful and not self._portal.users:
             raise InspanError(
-                "a session needs the agent to stay active", hint="call this inside `with agent:`"
+                "a session in memory needs the agent to stay active",
+                hint="call this inside `with agent:`, or add SqliteSessions()",
             )
         with self:
-            return self.turn_sync(prompt, output=output, **options)
+            return self._portal.run(self.turn(prompt, session=session, output=output, **options))
 
     def _activated(self) -> tuple[Services, Runner]:
         if self._active is None:
@@ -293,10 +297,15 @@ class Agent:
                         session.stack = stack.pop_all()
             yield session.services
         finally:
-            session.users -= 1
-            if not session.users:
-                del self._open[id]
-                await session.stack.aclose()
+            try:
+                if session.users == 1:
+                    async with session.opening:  # Whoever opens it next waits until this is closed.
+                        session.services = None
+                        await session.stack.aclose()
+            finally:
+                session.users -= 1
+                if not session.users:
+                    del self._open[id]
 
 
 class Session:
@@ -311,11 +320,11 @@ class Session:
         return self._services.get(service)
 
     async def turn(
-        self, prompt: str, *, output: type[T] | None = None, **options: Unpack[TurnOptions]
+        self, prompt: str, *, output: "TypeForm[T]" = _NO_OUTPUT, **options: Unpack[TurnOptions]
     ) -> TurnResult[T]:
         return await self._agent.turn(prompt, session=self.id, output=output, **options)
 
     def stream(
-        self, prompt: str, *, output: type[T] | None = None, **options: Unpack[TurnOptions]
+        self, prompt: str, *, output: "TypeForm[T]" = _NO_OUTPUT, **options: Unpack[TurnOptions]
     ) -> TurnStream[T]:
         return self._agent.stream(prompt, session=self.id, output=output, **options)

@@ -8,15 +8,18 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from inspan.core import telemetry
+from inspan.core.cancels import cancels, with_grace
 from inspan.core.errors import ToolError
 from inspan.core.history import INTERRUPTED
 from inspan.core.hooks import Allow, Approver, Ask, Deny, Hooks
 from inspan.core.messages import ToolCall, ToolResult
 from inspan.core.records import ToolEnded, ToolStarted
-from inspan.core.results import failure, result_of
+from inspan.core.results import described, failure, result_of
 from inspan.core.tools import Tool
 from inspan.core.turn import Turn, logger
 from inspan.errors import nearest
+
+WITHHELD = "The call ran to its end, but the turn stopped before its result was cleared. Do not repeat it."
 
 _asking: WeakKeyDictionary[Turn, asyncio.Lock] = WeakKeyDictionary()
 
@@ -67,19 +70,25 @@ async def _answer(turn: Turn, call: ToolCall) -> None:
         return await turn.record(ToolEnded(turn.number, failure(call, denial)))
 
     await turn.record(ToolStarted(turn.number, call))
-    cancels = _cancels()
-    result = await _run(tool, call, parsed, cancels)
-    for hook in hooks:
-        result = result_of(call, await hook.after_call(call, result, turn))
+    before = cancels()
+    result = await _run(tool, call, parsed, before)
+    if hooks:
+        try:
+            result = await with_grace(asyncio.create_task(_amended(turn, call, result)), before)
+        except BaseException:  # A hook may be there to redact it, so the result is not stored as it came.
+            turn.journal.pending.append(ToolEnded(turn.number, failure(call, WITHHELD)))
+            raise
     await turn.record(ToolEnded(turn.number, result))
-    if _cancels() > cancels:  # The tool caught a cancel that was meant for the turn.
+    if cancels() > before:  # The tool caught or outlasted a cancel that was meant for the turn.
         raise asyncio.CancelledError
     return None
 
 
-def _cancels() -> int:
-    task = asyncio.current_task()
-    return task.cancelling() if task else 0
+async def _amended(turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
+    for hook in turn.hooks:
+        if (other := await hook.after_call(call, result, turn)) is not None:
+            result = result_of(call, other)
+    return result
 
 
 async def _correct(turn: Turn, call: ToolCall, problem: str) -> None:
@@ -109,20 +118,21 @@ async def _review(turn: Turn, tool: Tool, call: ToolCall, hooks: Sequence[Hooks]
     while turn.parent:  # Subagents share their person.
         turn = turn.parent
     async with _asking.setdefault(turn, asyncio.Lock()):
-        return None if await approve(call, reason) else f"The call was denied by the user. {reason}".strip()
+        approved = await approve(call, reason) is True  # Not "no", or a `Deny`, which are truthy.
+    return None if approved else f"The call was denied by the user. {reason}".strip()
 
 
-async def _run(tool: Tool, call: ToolCall, parsed: object, cancels: int) -> ToolResult:
+async def _run(tool: Tool, call: ToolCall, parsed: object, before: int) -> ToolResult:
     with telemetry.span("engine.tool") as span:
         try:
             result = result_of(call, await tool.run(parsed))
         except ToolError as error:
             result = failure(call, str(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and _cancels() > cancels:
+            if isinstance(error, asyncio.CancelledError) and cancels() > before:
                 raise
             logger.info("tool %s failed", call.name, exc_info=True)
-            result = failure(call, f"{type(error).__name__}: {error}")
+            result = failure(call, described(error))
         if span:
             span.set_attributes(
                 {

@@ -3,7 +3,7 @@
 import re
 
 _HEADING = re.compile(r"(Args|Arguments|Parameters|Params|Keyword Args):?", re.IGNORECASE)
-_ENTRY = re.compile(r"\*{0,2}(\w+)\s*(?:\(.*?\))?\s*(?::\s*(.*))?")
+_ENTRY = re.compile(r"(?:[-*] +)?[*`]*(\w+(?:, *\w+)*)[*`]*\s*(?:\(.*?\))?\s*(?:(?::|--?)\s*(.*))?")
 _SPHINX = re.compile(r":(param|type)\s+(?:[^:]*\s)?(\w+):\s*(.*)")
 
 
@@ -27,9 +27,15 @@ def split_docstring(doc: str) -> tuple[str, dict[str, str]]:
             for line, more in _blocks(body):
                 if entry := _ENTRY.fullmatch(line.strip()):
                     parameters[entry[1]] = [entry[2] or "", *more]
+                else:
+                    description += [line, *more]
         else:
             description += [head, *body]
-    joined = {name: " ".join(" ".join(lines).split()) for name, lines in parameters.items()}
+    joined = {
+        name.strip(): " ".join(" ".join(lines).split())
+        for names, lines in parameters.items()
+        for name in names.split(",")
+    }
     return "\n".join(description).strip(), joined
 
 

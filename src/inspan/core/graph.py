@@ -1,17 +1,18 @@
 """Resolve plugins into an order of activation, or into every reason why there is none. Nothing here runs."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from types import NoneType
-from typing import Any, NewType, get_args, get_origin, get_type_hints
+from typing import Any, NewType, get_args, get_origin
 
 from msgspec import Struct
 
 from inspan.core.entries import Instance, PluginEntry, instance_of
+from inspan.core.hints import class_names, resolved
 from inspan.core.options import members, name_of, with_hint
-from inspan.core.plugin import Definition, Plugin, Scope, SessionEnvironment
+from inspan.core.plugin import JOINED, Definition, Plugin, Scope, SessionEnvironment
 from inspan.errors import nearest
 
 SessionId = NewType("SessionId", str)
@@ -43,8 +44,23 @@ class Node(Struct, eq=False):
         return f"{self.instance.id} ({name_of(self.offer.service)})"
 
 
+def yields(method: Callable[..., Any]) -> bool:
+    """Whether it is a generator, bare or under a decorator such as `contextmanager`."""
+    inner = inspect.unwrap(method)
+    return inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+
+
 def is_merged(service: Any) -> bool:
     return get_origin(service) is list
+
+
+def overlooked(services: Collection[Any]) -> Iterator[str]:
+    """Hooks, tools and instructions that no turn would find. A guard must not be left out in silence."""
+    for service in services:
+        item = next(iter(get_args(service)), service)
+        for kind in JOINED:
+            if isinstance(item, type) and issubclass(item, kind) and list[kind] not in services:  # type: ignore[valid-type]
+                yield f"{name_of(service)} would be ignored: give it as list[{kind.__name__}]"
 
 
 class Graph:
@@ -86,6 +102,7 @@ class Graph:
             return
         self.instances.append(instance)
         offers, flaws = _offers_of(instance.cls)
+        flaws = [*flaws, *overlooked([offer.service for offer in offers])]
         self._problems.extend(f"{instance.id}: {flaw}" for flaw in flaws)
         for offer in offers:
             if offer.service in (SessionEnvironment, SessionId):
@@ -193,25 +210,25 @@ def _ids(nodes: Iterable[Node]) -> str:
     return ", ".join(node.instance.id for node in nodes)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _offers_of(cls: type[Plugin]) -> tuple[list[Offer], list[str]]:
     offers, flaws = [], []
     methods = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
     for name, method in methods.items():
         if inspect.isfunction(method) and hasattr(method, "__provides__"):
             try:
-                offers.append(_offer(method, method.__provides__ or cls.scope))
+                offers.append(_offer(method, method.__provides__ or cls.scope, class_names(cls)))
             except (NameError, TypeError) as error:
                 flaws.append(f"`{name}`: {error}")
     return offers, flaws
 
 
-def _offer(method: Callable[..., Any], scope: Scope) -> Offer:
+def _offer(method: Callable[..., Any], scope: Scope, names: dict[str, Any]) -> Offer:
     if scope not in get_args(Scope):
         raise TypeError(f"the scope must be {name_of(Scope)}, not {scope!r}")
-    hints = get_type_hints(method)
+    hints = {name: resolved(each, method, names) for name, each in inspect.get_annotations(method).items()}
     service = hints.get("return", NoneType)
-    if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+    if yields(method):
         service = next(iter(get_args(service)), NoneType)
     if service is NoneType or len(members(service)) > 1:
         raise TypeError("its return type must name the one service that it provides")

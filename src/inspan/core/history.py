@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
@@ -79,6 +80,7 @@ class History:
         self.compacted: Compacted | None = None
         self.turn: TurnState | None = None
         self.keyed: dict[str, TurnState] = {}
+        self.derived: dict[str, Any] = {}  # A memory's notes. Emptied when the window does more than grow.
         for record in records:
             self.apply(record)
 
@@ -139,7 +141,9 @@ class History:
             case ImagesOmitted():
                 for index in illustrated(self.messages):
                     self.messages[index] = keeping(self.messages[index])
+                self.derived.clear()
             case Compacted():
                 self.compacted = record
+                self.derived.clear()
             case TurnEnded():
                 turn.ended = record

@@ -8,6 +8,7 @@ import msgspec
 
 from inspan.core.errors import SessionError
 from inspan.core.history import NOT_RUN
+from inspan.core.images import images_of
 from inspan.core.messages import AssistantMessage, Media, Message, ToolCall, ToolResult, UserMessage
 
 
@@ -38,7 +39,7 @@ def conversation(items: Iterable[Message | Mapping[str, Any]]) -> tuple[Message,
         answer_calls()
         if isinstance(message, AssistantMessage):
             calls += message.tool_calls
-        if isinstance(message, UserMessage) or message.text.strip() or calls:
+        if message.text.strip() or calls or images_of(message):  # Providers refuse an empty message.
             messages.append(message)
     answer_calls()
     return tuple(messages)

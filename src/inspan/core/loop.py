@@ -72,12 +72,11 @@ class Loop(Plugin):
         return True
 
     async def _is_prolonged(self, turn: Turn) -> bool:
-        if turn.state.prolonged:
-            return False
         reasons = [reason for hooks in turn.hooks if (reason := await hooks.on_stop(turn))]
-        if reasons:
-            await turn.record(Notice(turn.number, "hook", UserMessage("\n\n".join(reasons))))
-        return bool(reasons)
+        if not reasons or turn.state.prolonged:
+            return False
+        await turn.record(Notice(turn.number, "hook", UserMessage("\n\n".join(reasons))))
+        return True
 
     async def _step(self, turn: Turn) -> None:
         with telemetry.span("engine.turn") as span:

@@ -5,21 +5,24 @@ that is already built, and cannot put a class such as `Redacted` in a union.
 """
 
 from collections import abc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, is_dataclass
 from dataclasses import fields as dataclass_fields
 from enum import Enum
-from functools import cache
+from functools import lru_cache
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import FieldInfo, asdict
+from msgspec.structs import asdict
 
+from inspan.core.hints import class_names
 from inspan.core.redacted import Redacted
 from inspan.errors import nearest
+
+T = TypeVar("T")
 
 _SEQUENCES = (list, tuple, set, frozenset, abc.Sequence, abc.Collection, abc.Iterable)
 _MAPPINGS = (dict, abc.Mapping)
@@ -45,6 +48,21 @@ def name_of(annotation: Any) -> str:
         return " or ".join(map(name_of, args))
     name = "None" if annotation is NoneType else getattr(annotation, "__name__", str(annotation))
     return f"{name}[{', '.join(map(name_of, args))}]" if args else name
+
+
+def listed(items: Iterable[T], path: str, example: str, problems: list[str]) -> Iterable[T]:
+    """The items, or none and a problem where one was given bare."""
+    if isinstance(items, Iterable) and not isinstance(items, str | Mapping):
+        return items
+    problems.append(f"{path}: expected a list such as {example}, got {name_of(type(items))}")
+    return ()
+
+
+def protocol_methods(kind: Any) -> list[str]:
+    """The public methods of a protocol. Any other type has none."""
+    if not (isinstance(kind, type) and getattr(kind, "_is_protocol", False)):
+        return []
+    return [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
 
 
 def checked(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
@@ -126,8 +144,7 @@ def _convert(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
     ):
         return build(kind, value, f"{path}.", problems)
     elif getattr(kind, "_is_protocol", False):
-        methods = [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
-        if not all(hasattr(value, name) for name in methods):
+        if not all(hasattr(value, name) for name in protocol_methods(kind)):
             problems.append(f"{path}: expected {name_of(expected)}, got {name_of(type(value))}")
         return value
     elif kind in (Literal, Any, type, abc.Callable) or (type(value) is kind and not args):
@@ -171,23 +188,34 @@ def build(cls: Any, given: Mapping[str, Any], prefix: str, problems: list[str]) 
     return None
 
 
-@cache
-def _fields(cls: Any) -> dict[str, FieldInfo]:
+class _Field(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    required: bool
+
+
+@lru_cache(maxsize=256)
+def _fields(cls: Any) -> dict[str, _Field]:
+    """A struct's or dataclass's fields, under each key that names one."""
+    hints = get_type_hints(cls, localns=class_names(cls), include_extras=True)
     if is_dataclass(cls):
-        hints = get_type_hints(cls, include_extras=True)
-        twin: list[Any] = [
-            (
-                each.name,
-                hints[each.name],
-                *([] if each.default is each.default_factory is MISSING else [msgspec.UNSET]),
-            )
+        rows = [
+            (each.name, each.name, each.default, each.default is each.default_factory is MISSING)
             for each in dataclass_fields(cls)
+            if each.init
         ]
-        cls = msgspec.defstruct("Twin", twin, kw_only=True)
+    else:
+        names, defaults = cls.__struct_fields__, cls.__struct_defaults__
+        defaults = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
+        rows = [
+            (name, encoded, default, default is msgspec.NODEFAULT)
+            for name, encoded, default in zip(names, cls.__struct_encode_fields__, defaults, strict=True)
+        ]
     return {
-        key: field
-        for field in msgspec.structs.fields(cls)
-        for key in (field.name, field.encode_name, _camel(field.name))
+        key: _Field(name, hints[name], default, required)
+        for name, encoded, default, required in rows
+        for key in (name, encoded, _camel(name))
     }
 
 

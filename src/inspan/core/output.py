@@ -1,6 +1,8 @@
 """Typed output: the model gives its answer as the arguments of a tool, or else as JSON text."""
 
 import re
+from collections.abc import Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +27,7 @@ class Output:
             self._shape = shape = Shape(annotation)
         except (NameError, TypeError) as error:
             raise ConfigError(f"output={name_of(annotation)}: {error}") from None
-        self._is_text = shape.schema.get("type") == "string"
+        self._is_text = annotation is str
         self._wrapped = "properties" not in shape.schema  # A tool's arguments are always an object.
         if self._wrapped:
             parameters = object_schema({"value": shape.schema}, ["value"], shape.definitions)
@@ -47,13 +49,16 @@ class Output:
                 return self._from_arguments(call.arguments)
         if step.tool_calls:
             raise ValueError(f"`{TOOL_NAME}` was not called")
+        if self._is_text:
+            return step.text
         fenced = _FENCED.search(step.text)
         try:
             return self._shape.parse(fenced[1] if fenced else step.text)
         except ValueError:
-            if not self._is_text:
-                raise
-            return self._shape.parse(msgspec.json.encode(step.text.strip()))
+            if bare := step.text.strip():  # A choice, a date or a union's `str`, without its quotes.
+                with suppress(ValueError):
+                    return self._shape.parse(msgspec.json.encode(bare))
+            raise
 
     def _from_arguments(self, arguments: dict[str, Any]) -> Any:
         if self._wrapped and "value" not in arguments:
@@ -61,7 +66,15 @@ class Output:
         return self._shape.parse(msgspec.json.encode(arguments["value"] if self._wrapped else arguments))
 
 
-output_for = lru_cache(maxsize=128)(Output)
+_cached = lru_cache(maxsize=128)(Output)
+
+
+def output_for(annotation: Any) -> Output:
+    if not isinstance(annotation, Hashable):
+        raise ConfigError(
+            f"output: expected a type such as City or `City | None`, got a {name_of(type(annotation))}"
+        )
+    return _cached(annotation)
 
 
 async def _accept(answer: object) -> str:

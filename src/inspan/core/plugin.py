@@ -16,10 +16,13 @@ from typing import (
 
 from msgspec import Struct, StructMeta, field
 
+from inspan.core.hints import class_names
+
 API_VERSION = 1
 
 Scope = Literal["runtime", "session"]
 T_co = TypeVar("T_co", covariant=True)  # So that a list of different uses is still a list of uses.
+C = TypeVar("C", bound=type)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -44,7 +47,14 @@ class Definition(Struct, frozen=True):
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 class _PluginMeta(StructMeta):
     def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **config: Any) -> Any:
-        return super().__new__(mcs, name, bases, namespace, **{"frozen": True, "kw_only": True, **config})
+        config = {"frozen": True, "kw_only": True, **config}
+        cls: Any = super().__new__(mcs, name, bases, namespace, **config)
+        for reserved in {"api_version", "scope"}.intersection(cls.__struct_fields__):
+            raise TypeError(
+                f"{name}.{reserved} cannot be an option: set it without an annotation, or rename it"
+            )
+        cls._names = class_names(cls)
+        return cls
 
 
 if TYPE_CHECKING:
@@ -81,6 +91,15 @@ def provides(method: Any = None, /, *, scope: Scope | None = None) -> Any:
         return method
 
     return mark if method is None else mark(method)
+
+
+JOINED: list[type] = []
+
+
+def joined(cls: C) -> C:
+    """Mark a type that a turn looks for only in `list[cls]`, so that any other offer of it is refused."""
+    JOINED.append(cls)
+    return cls
 
 
 class Use(Generic[T_co]):

@@ -1,5 +1,6 @@
 """Turn what a tool returned into the result that a model reads."""
 
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ def result_of(call: ToolCall, value: object) -> ToolResult:
     """Text stays text, `Media` at any depth becomes an image, and the rest is JSON."""
     if isinstance(value, ToolResult):
         return ToolResult(call.id, call.name, encodable(value.text), tuple(value.media), value.is_error)
+    if isinstance(value, Iterator):
+        value = list(value)
     parts = value if isinstance(value, list | tuple) else [value]
     media = [part for part in parts if isinstance(part, Media)]
     if value is None or isinstance(value, str):
@@ -35,13 +38,27 @@ def failure(call: ToolCall, text: str) -> ToolResult:
     return ToolResult(call.id, call.name, encodable(text), is_error=True)
 
 
+def described(error: BaseException) -> str:
+    """An exception's type and message. A group's own message says nothing, so its members' stand for it."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(described, error.exceptions))
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
 def encodable(text: str) -> str:
     """The text without lone surrogates (as in an undecodable file name), which JSON cannot carry."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _plain(value: Any) -> object:
-    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence | Set | ValuesView | Iterator) and not isinstance(value, str):
+        return list(value)
+    for method in ("model_dump", "tolist"):  # pydantic's and NumPy's, whose `str` leaves items out.
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
 from inspan.core import telemetry
+from inspan.core.cancels import despite_cancels
 from inspan.core.errors import ConfigError, SessionBusyError, SessionError, ToolError
 from inspan.core.history import History
 from inspan.core.images import check_attachments
@@ -16,10 +17,19 @@ from inspan.core.model import LanguageModel
 from inspan.core.output import output_for
 from inspan.core.plugin import Use
 from inspan.core.records import StepUsage, TurnEnded, TurnResumed, TurnStarted
-from inspan.core.results import encodable
+from inspan.core.results import described, encodable
 from inspan.core.services import Services, supplied
 from inspan.core.tools import Tool, ToolLike, tools_by_name
-from inspan.core.turn import Listener, Turn, TurnLoop, TurnResult, current_turn, logger, refuse_own_session
+from inspan.core.turn import (
+    Listener,
+    Turn,
+    TurnLoop,
+    TurnResult,
+    check_listener,
+    current_turn,
+    logger,
+    refuse_own_session,
+)
 
 _CACHED_SESSIONS = 64
 _CLOSING_SECONDS = 10
@@ -66,7 +76,8 @@ class Runner:
 
         services = _overlaid(services, options.get("services") or ())
         typed = None if output is None else output_for(output)
-        listener = options.get("on_event")
+        if listener := options.get("on_event"):
+            check_listener(listener)
         turn = Turn(
             self,
             services,
@@ -105,7 +116,7 @@ class Runner:
             session=f"{parent.session}/{new_id()[:12]}",
             log=parent.log,
             system=system,
-            tools=_named(tools),
+            tools=_named([*tools, *(tool for tool in parent.tools.values() if tool.inherited)]),
             output=None,
             listeners=self._bus,
             parent=parent,
@@ -183,7 +194,7 @@ async def _play(turn: Turn, message: UserMessage, key: str | None, resumable: bo
                 await turn.record()
                 await turn.record(*turn.state.closing("partial" if reason else "completed", reason))
             except BaseException as error:
-                await _despite_cancels(asyncio.create_task(_close(turn, error)))
+                await despite_cancels([asyncio.create_task(_close(turn, error))])
                 raise
             finally:
                 if span and (state := turn.history.turn) and state.started.turn == opening.turn:
@@ -204,7 +215,7 @@ async def _start(turn: Turn, message: UserMessage, key: str | None, resumable: b
             )
         await turn.record(*left.closing("interrupted"))
     for hooks in turn.hooks:
-        message = await hooks.on_prompt(message, turn)
+        message = await hooks.on_prompt(message, turn) or message
     if not (message.text.strip() or message.attachments):  # Stored, it would spoil every later request.
         raise SessionError("the prompt is empty", hint="providers refuse an empty message")
     number = turn.number + 1 if turn.history.turn else 1
@@ -218,18 +229,7 @@ async def _close(turn: Turn, error: BaseException) -> None:
             await turn.record()
             if (state := turn.history.open_turn) and not state.started.resumable:
                 failed = isinstance(error, Exception)
-                reason = encodable(f"{type(error).__name__}: {error}") if failed else None
+                reason = encodable(described(error)) if failed else None
                 await turn.record(*state.closing("failed" if failed else "cancelled", reason))
     except Exception as second:
         logger.warning("the end of a turn in session %r was not stored: %s", turn.session, second)
-
-
-async def _despite_cancels(task: asyncio.Task[None]) -> None:
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as cancel:
-            cancelled = cancel
-    if cancelled:
-        raise cancelled

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
 from inspan.core.errors import ConfigError
-from inspan.core.graph import Graph, Node, is_merged
-from inspan.core.options import name_of
+from inspan.core.graph import Graph, Node, is_merged, overlooked, yields
+from inspan.core.options import listed, name_of, protocol_methods
 from inspan.core.plugin import Scope, Use
 
 T = TypeVar("T")
@@ -16,15 +16,21 @@ T = TypeVar("T")
 def supplied(uses: Iterable[Use[Any]], problems: list[str]) -> dict[Any, Any]:
     """The host's services by type."""
     values: dict[Any, Any] = {}
-    for use in uses:
+    for use in listed(uses, "services", "[Use[Service](value)]", problems):
         if not isinstance(use, Use):
             problems.append(f"services: expected Use[Service](value), got {type(use).__name__}")
         elif is_merged(use.service):
-            values[use.service] = [*values.get(use.service, ()), *use.value]
+            values[use.service] = [
+                *values.get(use.service, ()),
+                *listed(use.value, f"services: {name_of(use.service)}", "[...]", problems),
+            ]
         elif use.service in values:
             problems.append(f"services: {name_of(use.service)} is given twice")
+        elif (methods := protocol_methods(use.service)) and not any(hasattr(use.value, m) for m in methods):
+            problems.append(f"services: {name_of(type(use.value))} is not a {name_of(use.service)}")
         else:
             values[use.service] = use.value
+    problems.extend(f"services: {flaw}" for flaw in overlooked(values))
     return values
 
 
@@ -94,10 +100,17 @@ class Services:
 async def _build(node: Node, arguments: dict[str, Any], stack: AsyncExitStack) -> Any:
     method = node.offer.method
     made = method(node.instance.plugin, **arguments)
-    if inspect.iscoroutinefunction(method):
-        return await made
-    if not (inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)):
-        return made
+    if not yields(method):
+        is_async = inspect.iscoroutine(made) or inspect.iscoroutinefunction(inspect.unwrap(method))
+        return await made if is_async else made
+    if isinstance(made, AbstractAsyncContextManager):
+        value = await made.__aenter__()
+        stack.push_async_callback(made.__aexit__, None, None, None)
+        return value
+    if isinstance(made, AbstractContextManager):
+        value = made.__enter__()
+        stack.callback(made.__exit__, None, None, None)
+        return value
     value = await _advance(made)
     if value is _FINISHED:
         raise ConfigError(f"{node} ended without yielding its service")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from inspan.core.options import members
+from inspan.core.results import described
 
 Schema = dict[str, Any]
 
@@ -16,24 +17,33 @@ _PYDANTIC_MODULES = ("pydantic", "pydantic_core", "annotated_types")
 
 
 class Shape:
-    """One type's schema, and `parse`, which reads JSON text into it or raises ValueError.
+    """One type's schema, and its parser.
 
     References are written out, since some providers and most small models do not follow them. Only what is
     recursive stays in `definitions`, which belongs under `$defs` at the root of the enclosing schema.
     """
 
     def __init__(self, annotation: Any) -> None:
-        self.parse: Callable[[bytes | str], Any]
+        self._parse: Callable[[bytes | str], Any]
         if _uses_pydantic(annotation):
             adapter = sys.modules["pydantic"].TypeAdapter(annotation)
-            schema, self.parse = adapter.json_schema(), lambda text: _validated(adapter.validate_json, text)
+            schema, self._parse = adapter.json_schema(), lambda text: _validated(adapter.validate_json, text)
         else:
-            schema, self.parse = _with_msgspec(annotation)
+            schema, self._parse = _with_msgspec(annotation)
         self.definitions: Schema = {}
         self.schema: Schema = self._inlined(schema, {}, ())
         if get_origin(annotation) is Annotated:
             notes = [extra for extra in get_args(annotation)[1:] if isinstance(extra, str)]
             self.schema |= {"description": notes[0]} if notes else {}
+
+    def parse(self, text: bytes | str) -> Any:
+        """JSON text as a value of the type. Raises only ValueError."""
+        try:
+            return self._parse(text)
+        except ValueError:
+            raise
+        except Exception as error:  # From the user's validator, on a value that the model chose.
+            raise ValueError(described(error)) from error
 
     def _inlined(self, node: Any, known: Schema, within: tuple[str, ...]) -> Any:
         if isinstance(node, list):
@@ -53,7 +63,7 @@ class Shape:
             if key not in dropped
         }
         if "$ref" not in dropped:
-            return rest
+            return _explicit(rest)
         name = node["$ref"].rpartition("/")[2]
         if name not in within:
             return self._inlined(known[name], known, (*within, name)) | rest
@@ -61,6 +71,17 @@ class Shape:
             self.definitions[name] = {}
             self.definitions[name] = self._inlined(known[name], known, (name,))
         return {"$ref": node["$ref"]} | rest
+
+
+def _explicit(schema: Schema) -> Schema:
+    """Providers refuse an enum without a `type`, and an array whose `items` is not a schema."""
+    if isinstance(choices := schema.get("enum"), list) and "type" not in schema:
+        kinds = set(map(type, choices))
+        if len(kinds) == 1 and (kind := _PLAIN.get(kinds.pop())):
+            return {"type": kind} | schema
+    if schema.get("type") == "array" and not isinstance(schema.get("items"), dict):
+        return schema | {"items": {"anyOf": schema["prefixItems"]} if schema.get("prefixItems") else {}}
+    return schema
 
 
 def object_schema(properties: Schema, required: list[str], definitions: Schema) -> Schema:

@@ -5,15 +5,20 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import copy_context
+from enum import Enum
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, get_type_hints, overload
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
 
 import msgspec
 from msgspec import Struct
 
+from inspan.core.cancels import cancels, with_grace
 from inspan.core.docstrings import split_docstring
 from inspan.core.errors import ConfigError
+from inspan.core.hints import local_names, resolved
 from inspan.core.model import ToolSpec
+from inspan.core.options import listed, members
+from inspan.core.plugin import joined
 from inspan.core.shapes import Schema, Shape, object_schema
 from inspan.core.turn import Turn
 
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider accepts.
 
 
+@joined
 class Tool(Struct, frozen=True, kw_only=True, dict=True):
     """`run` gets what `parse` made of the arguments, and returns text, `Media`, or anything JSON can hold."""
 
@@ -35,6 +41,7 @@ class Tool(Struct, frozen=True, kw_only=True, dict=True):
     repeatable: bool = False  # Safe to run again when a turn is resumed while it was in flight.
     needs_approval: bool = False  # Asks the `Approver` first, unless a hook allows the call.
     when: Callable[[Turn], bool] | None = None  # Offered only in the steps where this holds.
+    inherited: bool = False  # A subagent has it, whatever tools it is given.
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -54,13 +61,15 @@ class ToolOptions(TypedDict, total=False):
 
 
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(function: ToolLike, /, **options: Unpack[ToolOptions]) -> Tool: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """A tool from a function's name, type hints and docstring. A parameter of type `Turn` gets the turn."""
     if function is None:
         return partial(tool, **options)
+    if isinstance(function, Tool):
+        return msgspec.structs.replace(function, **options)
     if not callable(function):
         raise ConfigError(f"tools: expected a function or a Tool, got {type(function).__name__}")
     source: Any = function.func if isinstance(function, partial) else function
@@ -71,7 +80,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         doc = inspect.cleandoc(source.__doc__ or doc or "")
     description, notes = split_docstring(doc or "")
     try:
-        signature = _Signature(function, get_type_hints(source, include_extras=True), notes)
+        signature = _Signature(function, source, notes)
     except (NameError, TypeError, ValueError) as error:
         raise ConfigError(f"tool {name}: {error}") from None
     is_async = inspect.iscoroutinefunction(source)
@@ -79,7 +88,11 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     async def run(call: Callable[[], Any]) -> object:
         if is_async:
             return await call()
-        value = await asyncio.get_running_loop().run_in_executor(_threads(), copy_context().run, _call, call)
+        before = cancels()
+        job = asyncio.get_running_loop().run_in_executor(_threads(), copy_context().run, _call, call)
+        value = await with_grace(job, before)  # A cancel cannot stop a thread.
+        if cancels() > before and (inspect.isawaitable(value) or inspect.isasyncgen(value)):
+            raise asyncio.CancelledError  # The work itself is still to come.
         if inspect.isasyncgen(value):
             return [item async for item in value]
         return await value if inspect.isawaitable(value) else value
@@ -90,7 +103,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 
 def tools_by_name(candidates: Iterable[ToolLike], problems: list[str]) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
-    for candidate in candidates:
+    for candidate in listed(candidates, "tools", "[function]", problems):
         try:
             each = candidate if isinstance(candidate, Tool) else tool(candidate)
         except ConfigError as error:
@@ -109,23 +122,35 @@ def tools_by_name(candidates: Iterable[ToolLike], problems: list[str]) -> dict[s
 class _Signature:
     """The parameters of a function, as a model fills them in."""
 
-    def __init__(self, function: Callable[..., Any], hints: dict[str, Any], notes: dict[str, str]) -> None:
+    def __init__(self, function: Callable[..., Any], source: Any, notes: dict[str, str]) -> None:
         self._function = function
         self._shapes: dict[str, Shape] = {}
         self._required: list[str] = []
         self._turn_parameters: list[str] = []
         self._fields: dict[str, Any] = {}  # pydantic's `Field(...)`, given as a default.
         self._positional: dict[str, Any] = {}
+        self._rest: Shape | None = None  # Of `**keywords`.
         bound = function.keywords if isinstance(function, partial) else {}
+        self._reserved = {*bound, *inspect.signature(inspect.unwrap(source)).parameters, "self"}
         properties: Schema = {}
         definitions: Schema = {}
+        names = local_names(source)
         for name, parameter in inspect.signature(function).parameters.items():
-            annotation, default = hints.get(name, Any), parameter.default
-            if name in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            annotation, default = parameter.annotation, parameter.default
+            if name in bound or parameter.kind is parameter.VAR_POSITIONAL:
+                continue
+            if name == "self" and annotation is parameter.empty:
+                raise TypeError("it is a method: take it from an instance, as in tool(shop.refund)")
+            annotation = (
+                Any if annotation is parameter.empty else resolved(annotation, source, names, extras=True)
+            )
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._rest = Shape(annotation)
+                definitions |= self._rest.definitions
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional[name] = default
-            if annotation is Turn:
+            if Turn in members(annotation):
                 self._turn_parameters.append(name)
                 continue
             if type(default).__name__ == "FieldInfo":
@@ -139,21 +164,27 @@ class _Signature:
             definitions |= shape.definitions
             if default is parameter.empty:
                 self._required.append(name)
-            elif isinstance(default, str | int | float):
-                properties[name]["default"] = default
+            elif isinstance(
+                shown := default.value if isinstance(default, Enum) else default, str | int | float
+            ):
+                properties[name]["default"] = shown
         self.schema = object_schema(properties, self._required, definitions)
+        if self._rest:
+            self.schema["additionalProperties"] = self._rest.schema or True
 
     def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
         flaws = [f"`{name}` is required" for name in self._required if name not in arguments]
         values = {name: field.get_default(call_default_factory=True) for name, field in self._fields.items()}
         for name, value in arguments.items():
-            if name not in self._shapes:
+            shape = self._shapes.get(name, None if name in self._reserved else self._rest)
+            if shape is None:
                 flaws.append(f"`{name}` is not a parameter")
                 continue
             try:  # Through JSON, so that the function cannot change the arguments that the history holds.
-                values[name] = self._shapes[name].parse(msgspec.json.encode(value))
+                values[name] = shape.parse(msgspec.json.encode(value))
             except ValueError as error:
-                flaws.append(f"`{name}`: {error}")
+                if value is not None or name in self._required:  # Models send null for "the default".
+                    flaws.append(f"`{name}`: {error}")
         if flaws:
             raise ValueError("; ".join(flaws))
         values |= {name: Turn.current() for name in self._turn_parameters}

@@ -1,5 +1,6 @@
 """A running turn, as the loop, a memory, a hook and a tool see it; and what it leaves when it ends."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -133,6 +134,11 @@ class Turn:
 
     def _listener(self, hooks: Hooks) -> Listener:
         return lambda event: hooks.on_event(event, self)
+
+
+def check_listener(listener: Listener) -> None:
+    if inspect.iscoroutinefunction(listener):
+        raise TypeError("a listener cannot be async: to await between events, iterate over `agent.stream`")
 
 
 def refuse_own_session(log: SessionLog, session: str) -> None:

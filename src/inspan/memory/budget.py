@@ -11,6 +11,7 @@ from inspan.core import (
     MEDIA_LIMITS,
     AssistantMessage,
     Compacted,
+    History,
     LanguageModel,
     Memory,
     Message,
@@ -51,13 +52,13 @@ class BudgetMemory(Plugin):
         return min(self.max_result_chars, max(self.max_tokens, 400))
 
     async def recall(self, turn: Turn) -> Sequence[Message]:
-        messages, sizes = self._measured(turn.history.window())
+        messages, total = self._sent(turn.history)
         room = max(self.max_tokens - _fixed_tokens(turn), self.max_tokens // 4)
-        if sum(sizes) > room:
+        if total > room:
             try:
                 # Compacting to half leaves the prefix unchanged, and so cached, for many steps to come.
-                if await self._summarise(turn, target=room // 2, most=room, least_gain=sum(sizes) // 10):
-                    messages, _ = self._measured(turn.history.window())
+                if await self._summarise(turn, target=room // 2, most=room, least_gain=total // 10):
+                    messages, _ = self._sent(turn.history)
             except ModelError as error:  # The model may still take it all, and the next step tries again.
                 logger.warning(
                     "session %r is over its budget and was not summarised: %s", turn.session, error
@@ -70,7 +71,7 @@ class BudgetMemory(Plugin):
 
     async def compact(self, turn: Turn) -> bool:
         # The model's real limit is unknown and there is one more try, so keep this turn at the most.
-        total = sum(self._measured(turn.history.window())[1])
+        total = self._sent(turn.history)[1]
         own = sum(self._measured(turn.history.messages[turn.state.prompt_index :])[1])
         target = min(own, total // 2)
         return await self._summarise(turn, target=target, most=target, least_gain=1)
@@ -105,14 +106,22 @@ class BudgetMemory(Plugin):
         await turn.record(Compacted(turn.number, UserMessage(_HEADING + summary), cut, kept))
         return True
 
+    def _sent(self, history: History) -> tuple[list[Message], int]:
+        """The window as it is sent, and its size. Only the messages since the last step are measured."""
+        key = f"window:{self._result_limit}"
+        seen, earlier, total = history.derived.get(key, (0, [], 0))
+        added, sizes = self._measured(history.messages[seen:] if seen else history.window())
+        messages, total = earlier + added, total + sum(sizes)
+        history.derived[key] = len(history.messages), messages, total
+        return list(messages), total
+
     def _measured(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
         """The messages as they are sent, and their sizes in tokens."""
         limit = self._result_limit
         key = f"memory:{limit}"
         facts = [message.__dict__.get(key) or _measure(message, key, limit) for message in messages]
-        return [fact[1] or each for fact, each in zip(facts, messages, strict=True)], [
-            fact[0] for fact in facts
-        ]
+        sent = [short or each for (_, short), each in zip(facts, messages, strict=True)]
+        return sent, [tokens for tokens, _ in facts]
 
 
 def _measure(message: Message, key: str, limit: int) -> tuple[int, Message | None]:

@@ -19,6 +19,7 @@ _PARAMETERS = {
 }
 _FOOTER_ROOM = 100
 _LEAD_IN = 200
+_SLICE = 1 << 18
 
 
 def preview(result: ToolResult, limit: int) -> ToolResult:
@@ -35,7 +36,11 @@ def read_tool(limit: int) -> Tool:
     """Offered only once there is something to read, so that an agent without tools sends none."""
 
     def long_results(turn: Turn) -> list[ToolResult]:
-        return [each for each in turn.history.messages if type(each) is ToolResult and len(each.text) > limit]
+        messages, key = turn.history.messages, f"long:{limit}"
+        seen, found = turn.history.derived.get(key, (0, []))
+        results = [*found, *(m for m in messages[seen:] if type(m) is ToolResult and len(m.text) > limit)]
+        turn.history.derived[key] = len(messages), results
+        return results
 
     def parse(arguments: dict[str, Any]) -> tuple[str, int, str]:
         offset = max(int(str(arguments.get("offset") or 0)), 0)
@@ -61,6 +66,7 @@ def read_tool(limit: int) -> Tool:
         parse=parse,
         run=read,
         repeatable=True,
+        inherited=True,
         when=lambda turn: bool(long_results(turn)),
     )
 
@@ -70,5 +76,8 @@ def _id(result: ToolResult) -> str:
     if "memory:id" not in result.__dict__:
         from hashlib import sha256
 
-        result.__dict__["memory:id"] = sha256(result.text.encode()).hexdigest()[:12]
+        digest = sha256()
+        for start in range(0, len(result.text), _SLICE):  # Never a second copy of a huge result.
+            digest.update(result.text[start : start + _SLICE].encode())
+        result.__dict__["memory:id"] = digest.hexdigest()[:12]
     return str(result.__dict__["memory:id"])

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
 from inspan.core import Definition, Plugin, SessionEnvironment, SessionLog, provides
+from inspan.home import inspan_home
 
 
 class SqliteSessions(Plugin):
@@ -17,10 +18,6 @@ class SqliteSessions(Plugin):
     async def log(self, environment: SessionEnvironment) -> AsyncIterator[SessionLog]:
         from inspan.sessions.sqlite_log import SqliteLog
 
-        path = self.path
-        if path is None:
-            env = environment.env
-            home = env.get("INSPAN_HOME") or Path(env.get("HOME") or "~", ".inspan")
-            path = Path(home, "sessions.db").expanduser().absolute()
+        path = inspan_home(environment.env) / "sessions.db" if self.path is None else self.path
         async with SqliteLog(environment.workspace / Path(path).expanduser()) as log:
             yield log

@@ -13,7 +13,16 @@ from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
 
-from inspan.core import Record, SessionError, SessionInfo, decode_record, encode_record
+from inspan.core import (
+    HistoryImported,
+    Record,
+    SessionError,
+    SessionInfo,
+    ToolStarted,
+    TurnEnded,
+    decode_record,
+    encode_record,
+)
 from inspan.core.log import SessionLocks, conflict
 
 T = TypeVar("T")
@@ -118,7 +127,6 @@ class SqliteLog:
                     f"{self._path} is not a session store of version {_VERSION}",
                     hint="if a newer inspan wrote it, upgrade; otherwise choose another `path`",
                 )
-        db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
 
     def _close(self) -> None:
@@ -129,6 +137,9 @@ class SqliteLog:
         rows = [
             (session, position, encode_record(record)) for position, record in enumerate(records, expected)
         ]
+        # Waiting for the disk is slow, so it is kept for what others act on. It covers all earlier writes.
+        awaited = any(isinstance(record, ToolStarted | TurnEnded | HistoryImported) for record in records)
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if awaited else 'NORMAL'}")
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             (length,) = db.execute("SELECT length FROM sessions WHERE id = ?", (session,)).fetchone() or (0,)
@@ -143,6 +154,7 @@ class SqliteLog:
                 )
 
     def _delete(self, session: str) -> None:
+        self._db.execute("PRAGMA synchronous = FULL")
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             db.execute("DELETE FROM records WHERE session = ?", (session,))
