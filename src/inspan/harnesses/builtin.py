@@ -1,7 +1,14 @@
 """inspan's own harness: a Python agent, which reads the installed packages and needs no files of its own."""
 
+from inspan.harnesses.abilities import limits_of
 from inspan.harnesses.harness import Given, Harness, ReadyAgent, ReadySkill, model_loss
 from inspan.harnesses.servers import Launch, Remote
+
+TOOL_ABILITIES = {name: name for name in ("shell", "read", "write", "edit", "skill")} | {
+    "search": "grep",
+    "agent": "spawn",
+}
+"""The ability that an agent with tool limits needs for each tool."""
 
 
 class BuiltIn(Harness):
@@ -12,7 +19,8 @@ class BuiltIn(Harness):
         return Given()
 
     def agent(self, agent: ReadyAgent) -> Given:
-        return Given(losses=model_loss(agent.source, {}))
+        limits = limits_of(agent.source)
+        return Given(losses=[*(limits.losses if limits else ()), *model_loss(agent.source, {})])
 
     def server(self, name: str, server: Launch | Remote) -> Given:
         return Given()

@@ -33,7 +33,7 @@ def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[
     )
     if not adapted:
         return ran.returncode
-    print(dumps(_claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)))
+    print(dumps(claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)))
     return 0
 
 
@@ -46,7 +46,7 @@ def _stops(table: Table, name: str, payload: dict[str, Any]) -> int:
     return stops
 
 
-def _claude_to_copilot(code: int, out: bytes, err: bytes) -> dict[str, Any]:
+def claude_to_copilot(code: int, out: bytes, err: bytes) -> dict[str, Any]:
     """Copilot sends Claude's payload, but reads only a part of Claude's answer, and denies on any failure."""
     if code == 2:
         reason = err.decode(errors="replace").strip() or "A hook denied it."

@@ -12,6 +12,7 @@ from msgspec import Struct
 from inspan.errors import InspanError
 from inspan.harnesses.target import HARNESSES, NOT_RUN, NOT_RUN_NOTE
 from inspan.install.report import PluginReport
+from inspan.lab import builtin
 from inspan.lab.cases import Case, read_cases
 from inspan.lab.clis import RECIPES
 from inspan.lab.network import allow_isolation
@@ -56,7 +57,8 @@ def examine(
             return _run(Scratch(Path(folder, cli.recipe.label), path), cli, package, cases, chosen)
 
         finder = pool.submit(Scratch, Path(folder, "finder"), path).result()
-        done = list(pool.map(run, pool.submit(finder.find_clis, chosen).result().values()))
+        clis = [*pool.submit(finder.find_clis, chosen).result().values()]
+        done = list(pool.map(run, [*clis, builtin.CLI] if "inspan" in chosen else clis))
     runs = []
     for harness in chosen:
         runs += [each for each in done if each.harness == harness] or [_absent(harness)]

@@ -22,9 +22,15 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "copilot": {"timeout": int | float, "timeoutSec": int | float, "prompt": str},
     "cursor": {"timeout": int | float, "prompt": str, "failClosed": bool, "loop_limit": int},
     "antigravity": {"timeout": int},
+    "inspan": {"timeout": int | float, "async": bool},
 }
 _NEEDS = {"prompt": "prompt", "agent": "prompt", "http": "url"}
 _CLAUDE_ONLY = ("if", "asyncRewake")
+_BUILT_IN_EVENTS = (
+    *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
+    *("Stop", "SubagentStop"),
+)
+_BUILT_IN_NOTE = "it is in Claude's dialect: it gets no transcript, and an updatedInput denies the call"
 
 
 class Carried(Struct, frozen=True):
@@ -35,7 +41,7 @@ class Carried(Struct, frozen=True):
 
 
 def carry(plugin: str, hook: VendorHook, harness: str) -> Carried:
-    events = FACTS[harness].claude_events if harness in FACTS else ()
+    events = FACTS[harness].claude_events if harness in FACTS else _BUILT_IN_EVENTS
     foreign = hook.dialect != harness
     if foreign and not (hook.dialect == "claude" and events):
         return Carried(notes=[f"it is in {hook.dialect}'s own dialect; a portable hooks.json would run here"])
@@ -68,7 +74,9 @@ def carry(plugin: str, hook: VendorHook, harness: str) -> Carried:
             handlers.append((fields, None))
         else:
             notes.append(f"a handler of type {kind} with no shell command cannot run here")
-    if foreign and handlers:
+    if harness == "inspan" and handlers:
+        notes.append(_BUILT_IN_NOTE)
+    elif foreign and handlers:
         notes.append("it is in Claude's dialect, and is given this harness's own tool inputs")
     # A matcher may name one of the plugin's own skills or agents, which are delivered under other names.
     own = rf"\b{re.escape(plugin)}:([\w-]+)"

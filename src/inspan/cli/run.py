@@ -1,0 +1,76 @@
+"""The commands that run an agent, and list its conversations."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from inspan.cli.options import json_option
+from inspan.cli.output import one_line, remark, safe, say, say_json, say_table
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("words", metavar="[PROMPT]", nargs=-1)
+@click.option("-m", "--model", metavar="PROVIDER:ID", envvar="INSPAN_MODEL", help="Default: $INSPAN_MODEL.")
+@click.option("--url", metavar="BASE", help="The server of that PROVIDER. Default: $INSPAN_URL.")
+@click.option("--config", type=_FILE, help="An agent's JSON configuration.")
+@click.option("-s", "--session", metavar="ID", help="Continue this session, or start one of that name.")
+@click.option("--image", "images", type=_FILE, multiple=True, help="Attach an image to the first prompt.")
+@click.option("-y", "--yes", is_flag=True, help="Run commands and write files without asking.")
+@click.option("--json", "as_json", is_flag=True, help="Print the turn's events, one a line.")
+def run(
+    words: tuple[str, ...],
+    model: str | None,
+    url: str | None,
+    config: Path | None,
+    session: str | None,
+    images: tuple[Path, ...],
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Run an agent here, with this project's plugins.
+
+    With a PROMPT or piped input it answers once. Without, it is a chat.
+    """
+    if url and not model:
+        raise click.UsageError("--url needs --model, as in --model local:llama3.1 --url BASE")
+    from inspan.cli.terminal.once import read_prompt, run_once
+    from inspan.cli.terminal.setup import Setup, read_images
+
+    setup = Setup(model, url, config, session, read_images(images), yes)
+    setup.check()
+    if not words and not as_json and sys.stdin.isatty() and sys.stdout.isatty():
+        from inspan.cli.terminal.chat import run_chat
+
+        sys.exit(run_chat(setup))
+    if not (prompt := read_prompt(" ".join(words))).strip() and not images:
+        raise click.UsageError("there is no prompt: give one, or pipe one in. The chat needs a terminal")
+    sys.exit(run_once(setup, prompt, as_json=as_json))
+
+
+@click.command()
+@click.option("--all", "every", is_flag=True, help="Not only the latest 20.")
+@click.option("--delete", metavar="ID", help="Forget a session.")
+@json_option
+def sessions(every: bool, delete: str | None, as_json: bool) -> None:
+    """List the conversations of `inspan run`, latest first."""
+    import asyncio
+
+    from inspan.cli.terminal import stored
+
+    if delete is not None:
+        asyncio.run(stored.delete(delete))
+        return say_json({"deleted": delete}) if as_json else say(f"Deleted {delete}.")
+    listed, more = asyncio.run(stored.latest(None if every or as_json else 20))
+    if as_json:
+        return say_json(listed)
+    if not listed:
+        return say("There are no sessions yet. `inspan run` starts one.")
+    rows = [
+        (each.id, f"{each.updated:%Y-%m-%d %H:%M}", str(each.turns), one_line(safe(each.prompt), 42))
+        for each in listed
+    ]
+    say_table([("session", "updated", "turns", "first prompt"), *rows])
+    return remark(f"{f'--all shows {more} more; ' * bool(more)}continue one with `inspan run --session ID`")

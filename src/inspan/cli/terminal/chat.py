@@ -1,0 +1,186 @@
+"""The chat: a prompt with history and completion, a few commands, and a turn for all else."""
+
+import asyncio
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import click
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings
+
+from inspan.cli.output import count, fail, one_line, safe, say
+from inspan.cli.terminal.once import INTERRUPTED, warn_if_partial
+from inspan.cli.terminal.screen import Screen, without_echo
+from inspan.cli.terminal.setup import Setup, new_session, read_images
+from inspan.core import Agent, ModelCatalog
+from inspan.errors import InspanError, nearest
+from inspan.home import inspan_home
+from inspan.host import LoadedPackages
+
+_COMMANDS = {
+    "help": "Show these commands",
+    "skills": "List the skills that you can call; a word narrows the list",
+    "model": "Show the model, or change it: /model PROVIDER:ID",
+    "image": "Attach an image to the next prompt: /image FILE",
+    "new": "Start a new session",
+    "exit": "Leave; so does Ctrl-D",
+}
+_KEYS = "Call a skill as /name arguments. Alt-Enter adds a line. Ctrl-C stops a turn."
+
+
+def run_chat(setup: Setup) -> int:
+    try:
+        asyncio.run(Chat(setup).run())
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0
+
+
+class Chat(Completer):
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._screen = setup, Screen()
+        self._stack = AsyncExitStack()
+        self._agent: Agent
+        self._loaded = LoadedPackages()
+        self._models: list[str] = []
+
+    async def run(self) -> None:
+        prompt = self._prompt()
+        async with self._stack:
+            await self._start(self._setup.define(self._screen.approve))
+            await self._greet()
+            while True:
+                try:
+                    line = (await prompt.prompt_async([("bold", "> ")], handle_sigint=False)).strip()
+                    if line in ("/exit", "/quit", "exit", "quit"):
+                        break
+                    if line:
+                        await self._obey(line)
+                        say()
+                except EOFError:
+                    break
+                except click.Abort:
+                    if not prompt.default_buffer.text:
+                        self._screen.note("Ctrl-D or /exit leaves.")
+                except (InspanError, OSError) as error:
+                    fail(getattr(error, "message", str(error)), getattr(error, "hint", None))
+                    say()
+            await self._say_how_to_resume()
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        if model := re.fullmatch(r"/model +(\S*)", typed):
+            yield from (Completion(name, -len(model[1])) for name in self._models if model[1] in name)
+        elif re.fullmatch(r"/\S*", typed):
+            known = _COMMANDS | {n: text for n, text in self._loaded.commands.items() if n not in _COMMANDS}
+            for name in sorted(known, key=lambda name: not name.startswith(typed[1:])):
+                if typed[1:] in name:
+                    yield Completion(f"/{name}", -len(typed), display_meta=one_line(safe(known[name]), 70))
+
+    def _prompt(self) -> PromptSession[str]:
+        (history := inspan_home() / "history").parent.mkdir(parents=True, exist_ok=True)
+        history.touch(0o600)
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        return PromptSession(
+            history=FileHistory(history),
+            completer=self,
+            key_bindings=keys,
+            reserve_space_for_menu=6,
+            interrupt_exception=click.Abort,
+        )
+
+    async def _start(self, agent: Agent) -> None:
+        await self._stack.aclose()
+        with self._screen.console.status("starting"):
+            self._agent = await self._stack.enter_async_context(agent)
+        agent.subscribe(self._screen)
+        self._loaded = agent.get(LoadedPackages)
+        self._models = [f"{each.provider}:{each.id}" for each in await agent.get(ModelCatalog).models()]
+
+    async def _greet(self) -> None:
+        loaded, note = self._loaded, self._screen.note
+        parts = [self._setup.model, count(len(loaded.names), "plugin"), "/help lists the commands"]
+        note(" · ".join(filter(None, ["inspan", *parts])))
+        events = await self._agent.sessions.events(self._setup.session)
+        if prompts := [event.message.text for event in events if event.type == "turn.started"]:
+            note(f"Continuing {self._setup.session}, after {count(len(prompts), 'turn')}. The last was:\n")
+            say(one_line(prompts[-1].partition("\n")[0], 76), label="> ")
+            last = [e.message.text for e in events if e.type == "step.replied" and e.turn == events[-1].turn]
+            self._screen.write("".join(last[-1:]))
+            self._screen.end_text()
+        else:
+            say()
+
+    async def _obey(self, line: str) -> None:
+        called = re.fullmatch(r"/([\w:.-]*)(?:\s+(.*))?", line, re.S)
+        name, rest = (called[1], called[2] or "") if called else (None, "")
+        if name is None or (name in self._loaded.commands and name not in _COMMANDS):
+            await self._turn(line)
+        elif name in ("help", ""):
+            say("\n".join(f"/{command:8}{text}" for command, text in _COMMANDS.items()) + f"\n{_KEYS}")
+        elif name == "skills":
+            self._list_skills(rest.lower())
+        elif name == "model":
+            await self._change_model(rest)
+        elif name == "image" and rest:
+            self._setup.images += read_images([Path(rest.strip("'\"")).expanduser()])
+            self._screen.note(f"The next prompt carries {count(len(self._setup.images), 'image')}.")
+        elif name == "image":
+            raise InspanError("/image needs a file")
+        elif name == "new":
+            await self._say_how_to_resume()
+            self._setup.session = new_session()
+            self._screen.note("This is a new session.")
+        else:
+            known = [f"/{each}" for each in (*_COMMANDS, *self._loaded.commands)]
+            raise InspanError(f"there is no command or skill /{name}", hint=nearest(f"/{name}", known))
+
+    def _list_skills(self, word: str) -> None:
+        found = {
+            name: text for name, text in self._loaded.commands.items() if word in f"{name} {text}".lower()
+        }
+        width = self._screen.console.width
+        for name, text in found.items():
+            say(f"  {one_line(safe(text), max(width - len(name) - 4, 8))}", label=f"/{name}")
+        if not found:
+            say("No skill matches. `inspan search` finds plugins, and `inspan add` installs one.")
+
+    async def _change_model(self, selection: str) -> None:
+        setup, before = self._setup, self._setup.model
+        if selection:
+            setup.model = selection
+            try:
+                agent = setup.define(self._screen.approve)
+            except InspanError:
+                setup.model = before
+                raise
+            await self._start(agent)
+        self._screen.note(
+            f"The model is {setup.model}.{'' if selection else ' /model and Tab lists others.'}"
+        )
+
+    async def _turn(self, line: str) -> None:
+        images, self._setup.images = self._setup.images, []
+        turn = asyncio.create_task(self._agent.turn(line, session=self._setup.session, attachments=images))
+        loop = asyncio.get_running_loop()
+        before = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(turn.cancel))
+        say()
+        try:
+            with without_echo():
+                await asyncio.wait([turn])
+        finally:
+            signal.signal(signal.SIGINT, before)
+        self._screen.close_turn("stopped; the session is kept" if turn.cancelled() else "")
+        if not turn.cancelled():
+            warn_if_partial(turn.result())
+
+    async def _say_how_to_resume(self) -> None:
+        if await self._agent.sessions.events(self._setup.session):
+            self._screen.note(f"Continue this with: inspan run --session {self._setup.session}")

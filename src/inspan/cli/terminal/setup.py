@@ -1,0 +1,150 @@
+"""From the options of `inspan run` to an agent."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from inspan.cli.output import warn
+from inspan.core import Agent, Allow, Approver, ConfigError, Hooks, Media, MediaError, ToolCall, Turn, Use
+from inspan.core.images import check_attachments
+from inspan.host.files import image_type
+from inspan.models import LocalSettingsStore
+from inspan.models.providers import PROVIDERS, split_selection
+
+_SYSTEM = """You are a coding agent in a terminal, working in {folder} on {platform}. Today is {today}.
+Use your tools to look before you answer or change anything. Be brief, and write Markdown."""
+_WAYS = """choose one of these ways, and pass it as --model or set INSPAN_MODEL
+
+  A provider, with an API key (or with ANTHROPIC_API_KEY, OPENAI_API_KEY,
+  GEMINI_API_KEY or OPENCODE_API_KEY set):
+    inspan login anthropic
+    inspan run --model anthropic:claude-sonnet-5
+  A ChatGPT subscription:
+    inspan login openai-codex
+  A local server or a gateway:
+    inspan run --model local:llama3.1 --url http://localhost:11434/v1
+
+  `inspan models` lists the models that inspan knows."""
+
+
+class _Config(Struct, rename="camel", forbid_unknown_fields=True):
+    schema: str = msgspec.field(default="", name="$schema")
+    plugins: list[str | dict[str, Any]] = []
+    bindings: dict[str, str] = {}
+    system: str | None = None
+    capture_trace_content: bool = False
+
+
+class _Yes(Hooks):
+    """It waives the tools' own questions. A hook's `ask` still needs a person."""
+
+    async def review_call(self, call: ToolCall, turn: Turn) -> Allow:
+        return Allow()
+
+
+class _Warnings(logging.Handler):
+    """Libraries log what servers send them, so only our own records are shown, and those escaped."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "inspan":
+            warn(record.getMessage())
+
+
+class Setup:
+    def __init__(
+        self,
+        model: str | None,
+        url: str | None,
+        config: Path | None,
+        session: str | None,
+        images: list[Media],
+        yes: bool,
+    ) -> None:
+        self.model, self.images, self._yes = model or "", images, yes
+        self.session = session or new_session()
+        self._config = _read_config(config) if config else _Config()
+        self._endpoints: dict[str, dict[str, Any]] = {}
+        if model:
+            provider = split_selection(model)[0]
+            # A variable that was set for a local model must not redirect a provider's key.
+            known = provider in PROVIDERS or provider in self._configured("endpoints", {})
+            if url := url or (None if known else os.environ.get("INSPAN_URL")):
+                self._endpoints[provider] = {"url": url, **({"images": True} if images else {})}
+
+    def check(self) -> None:
+        """Settle the model, before anything starts."""
+        logging.basicConfig(handlers=[_Warnings()])
+        if self.model or "LanguageModel" in self._config.bindings:
+            return
+        self.model = self._configured("model", "") or asyncio.run(LocalSettingsStore().load()).model or ""
+        if not self.model:
+            raise ConfigError("no model is configured", hint=_WAYS)
+
+    def define(self, approver: Approver | None) -> Agent:
+        """The configuration's plugins, and of the usual four those that it lacks."""
+        entries: list[dict[str, Any]] = [
+            {"plugin": each} if isinstance(each, str) else dict(each) for each in self._config.plugins
+        ]
+        named = [str(entry.get("plugin")) for entry in entries]
+        entries += [{"plugin": name} for name in ("models", "packages", "workspace") if name not in named]
+        if not any(name.endswith("sessions") for name in named):
+            entries.append({"plugin": "sqlite-sessions"})
+        for entry in entries:
+            if not isinstance(options := entry.get("options", {}), dict):
+                continue
+            if entry.get("plugin") == "workspace":
+                entry["options"] = {"ask": True, **options}
+            elif entry.get("plugin") == "models" and self.model:
+                endpoints = dict(self._configured("endpoints", {}))
+                for name, given in self._endpoints.items():
+                    endpoints[name] = own | given if isinstance(own := endpoints.get(name), dict) else given
+                entry["options"] = {**options, "model": self.model, "endpoints": endpoints}
+        services: list[Use[Any]] = [Use[list[Hooks]]([_Yes()])] * self._yes
+        default = _SYSTEM.format(folder=Path.cwd(), platform=sys.platform, today=date.today())
+        return Agent.define(
+            entries,
+            bindings=self._config.bindings,
+            system=default if self._config.system is None else self._config.system,
+            capture_trace_content=self._config.capture_trace_content,
+            services=[*services, Use[Approver](approver)] if approver else services,
+        )
+
+    def _configured(self, option: str, default: Any) -> Any:
+        """An option of the configuration's `models`. One of the wrong shape is for `define` to refuse."""
+        for entry in self._config.plugins:
+            if isinstance(entry, dict) and entry.get("plugin") == "models":
+                options = entry.get("options")
+                value = options.get(option) if isinstance(options, dict) else None
+                if value is not None and not isinstance(value, type(default)):
+                    raise ConfigError(f"models: {option} cannot be {type(value).__name__}")
+                return value or default
+        return default
+
+
+def new_session() -> str:
+    return os.urandom(4).hex()
+
+
+def read_images(paths: Iterable[Path]) -> list[Media]:
+    images = []
+    for path in paths:
+        if (kind := image_type(data := path.read_bytes())) is None:
+            raise MediaError(f"{path} is not a PNG, JPEG, GIF or WebP image", hint="convert it")
+        images.append(Media(data, kind, path.name))
+    check_attachments(images)
+    return images
+
+
+def _read_config(path: Path) -> _Config:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=_Config)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}", hint="it holds plugins, bindings and system") from None

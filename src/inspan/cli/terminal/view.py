@@ -1,0 +1,112 @@
+"""A turn as plain lines: the answer on stdout, and what the agent does on stderr."""
+
+import json
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+
+import click
+
+from inspan.cli.output import one_line, safe
+from inspan.core import Event, TokenUsage, ToolCall, ToolResult, Turn
+
+_SUBJECTS = ("command", "query", "name", "path")
+
+
+class View:
+    """Hears every turn of an agent, subagents' too."""
+
+    def __init__(self) -> None:
+        self._calls: dict[tuple[str, str], ToolCall] = {}
+        """Those that have not started."""
+        self._used: list[tuple[str, TokenUsage]] = []
+        self._open_line = False
+
+    def __call__(self, event: Event) -> None:
+        turn = Turn.current()
+        indent = "  " * turn.depth
+        if event.type == "text.delta" and not turn.depth:
+            self.write(event.text)
+        elif event.type == "text.withdrawn" and not turn.depth:
+            self.end_text()
+            if event.reason != "cancelled":
+                self.note(f"(discard that reply: {one_line(event.reason, 200)})", "yellow")
+        elif event.type == "step.replied":
+            self._calls |= {(turn.session, call.id): call for call in event.message.tool_calls}
+            if not turn.depth:
+                self.write(event.refusal if not event.message.text else "")
+                self.end_text()
+        elif event.type == "step.usage" and not event.subagent:
+            self._used.append((event.model, event.usage))
+        elif event.type == "tool.started":
+            del self._calls[turn.session, event.call.id]
+            self.note(f"{indent}• {describe(event.call)}", "cyan")
+        elif event.type == "tool.ended":
+            if never_ran := self._calls.pop((turn.session, event.result.call_id), None):
+                self.note(f"{indent}• {describe(never_ran)}", "cyan")
+            self.result(indent, event.result)
+        elif event.type == "turn.notice":
+            self.note(f"{indent}• {one_line(event.message.text, 200)}", "yellow")
+        elif event.type == "memory.compacted":
+            self.note(f"{indent}• earlier messages were summarised")
+
+    def write(self, text: str) -> None:
+        if text := safe(text.replace("\r", "")):
+            click.echo(text, nl=False)
+            self._open_line = not text.endswith("\n")
+
+    def end_text(self) -> None:
+        if self._open_line:
+            click.echo()
+            self._open_line = False
+
+    def note(self, text: str, color: str | None = None) -> None:
+        click.secho(safe(text), fg=color, dim=color is None, err=True)
+
+    def result(self, indent: str, result: ToolResult) -> None:
+        if result.is_error:
+            self.note(f"{indent}  {one_line(result.text, 300)}", "red")
+        else:
+            first, *rest = result.text.strip().splitlines() or [" ".join(m.media_type for m in result.media)]
+            more = f" (+{len(rest)} line{'s' * (len(rest) > 1)})" if rest else ""
+            self.note(f"{indent}  {one_line(first, 60 - len(indent))}{more}")
+
+    def close_turn(self, *more: str) -> None:
+        """The closing line: the tokens since the last one, and their cost where it is known."""
+        self.end_text()
+        used, self._used = self._used, []
+        total = sum((usage for _, usage in used), TokenUsage())
+        cached = f" ({total.cache_read_tokens:,} cached)" if total.cache_read_tokens else ""
+        tokens = f"{total.input_tokens:,} tokens in{cached}, {total.output_tokens:,} out" if used else ""
+        if line := " · ".join(filter(None, [tokens, cost_of(used), *more])):
+            self.note(line)
+
+
+def describe(call: ToolCall) -> str:
+    """A call in one line."""
+    subjects = [str(call.arguments[key]) for key in _SUBJECTS if call.arguments.get(key)]
+    if call.name.startswith("mcp__") or not subjects:
+        subjects = [json.dumps(call.arguments, ensure_ascii=False)] if call.arguments else []
+    return one_line(" ".join([call.name, *subjects]), 74)
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def cost_of(used: list[tuple[str, TokenUsage]]) -> str:
+    """Empty unless every call's price is known: a part of the cost would mislead."""
+    providers = {model.partition(":")[0] for model, _ in used}
+    if not (used and providers <= {"anthropic", "openai", "google"} and find_spec("genai_prices")):
+        return ""
+    from genai_prices import Usage, calc_price
+
+    with suppress(LookupError):
+        cost = 0.0
+        for model, usage in used:
+            provider, _, name = model.partition(":")
+            kinds = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+            counts = Usage(**{kind: getattr(usage, kind) for kind in kinds})
+            cost += float(calc_price(counts, name, provider_id=provider).total_price)
+        return f"${cost:.4f}"
+    return ""

@@ -1,0 +1,142 @@
+"""Packages' hooks, run by the dispatcher's own logic at the points where the loop asks."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from inspan.core import Allow, Ask, Deny, Hooks, ToolCall, ToolResult, Turn, UserMessage, Verdict
+from inspan.errors import InspanError
+from inspan.harnesses.hooking import groups_of
+from inspan.hooks import decide as dispatcher
+from inspan.hooks.calls import Call
+from inspan.hooks.dialects import DIALECTS
+from inspan.host.claude_hooks import ClaudeHooks
+from inspan.host.mounts import Found, Report
+
+if TYPE_CHECKING:
+    from inspan.hooks.decide import Group
+
+T = TypeVar("T")
+
+logger = logging.getLogger("inspan")
+
+
+class PackageHooks(Hooks):
+    def __init__(self, found: Found, workspace: Path, env: Mapping[str, str], report: Report) -> None:
+        self._cwd, self._env, self._missing = str(workspace), env, found.missing
+        self._claude = ClaudeHooks(found, self._cwd, env, report)
+        self._groups: list[Group] = []
+        self._unapproved: list[tuple[Sequence[str], str]] = []
+        for mount in found.mounts:
+            package = mount.package
+            for hook, group in zip(package.hooks, groups_of(package, mount.root, mount.data), strict=True):
+                if (hook.kind, hook.name) not in mount.unapproved:
+                    mount.unpack()
+                    self._groups.append(group)
+                elif hook.event != "Stop" and hook.effect in dispatcher.FAIL_CLOSED:
+                    reason = f"{package.name}: its hook is not approved. Ask the user to {mount.mend}"
+                    self._unapproved.append((hook.matcher, reason))
+        # What the transforms said of a call besides its new input, until that call is reviewed.
+        self._said: WeakKeyDictionary[Turn, dict[str, dispatcher.Verdict]] = WeakKeyDictionary()
+        # Not the loop's default pool: slow hooks there would hold up name resolution.
+        self._threads = ThreadPoolExecutor(64, "inspan-hook")
+        self._closed = False
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await asyncio.to_thread(self._threads.shutdown)
+
+    async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage:
+        if turn.depth:
+            return message
+        texts = [message.text]
+        if not turn.history.messages:
+            texts.append((await self._ask_claude("SessionStart", turn, source="startup")).context)
+        answer = await self._ask_claude("UserPromptSubmit", turn, prompt=message.text)
+        if answer.decision == "deny":
+            raise InspanError(f"a hook refused the prompt: {answer.reason}")
+        added = "".join(f"\n\n<hook>\n{text}\n</hook>" for text in (*texts[1:], answer.context) if text)
+        return replace(message, text=message.text + added) if added else message
+
+    async def rewrite_call(self, call: ToolCall, turn: Turn) -> dict[str, Any] | None:
+        verdict = await self._decide(self._event("PreToolUse", turn, call), transforms=True)
+        if verdict.decision:
+            self._said.setdefault(turn, {})[call.id] = verdict
+        arguments: dict[str, Any] | None = verdict.input
+        return arguments
+
+    async def review_call(self, call: ToolCall, turn: Turn) -> Verdict | None:
+        """Guards run here, apart from the transforms, so that they also judge the host's own rewrites."""
+        event = self._event("PreToolUse", turn, call)
+        blocks = [*self._missing, *(why for matcher, why in self._unapproved if event.matches(matcher))]
+        if blocks:
+            return Deny("\n".join(dict.fromkeys(blocks)))
+        verdicts = [
+            self._said.get(turn, {}).pop(call.id, dispatcher.Verdict()),
+            await self._decide(event),
+            await self._ask_claude("PreToolUse", turn, call),
+        ]
+        for decision, kind in (("deny", Deny), ("ask", Ask)):
+            if reasons := [each.reason for each in verdicts if each.decision == decision]:
+                return kind("\n".join(reasons))
+        return Allow() if any(each.decision == "allow" for each in verdicts) else None
+
+    async def after_call(self, call: ToolCall, result: ToolResult, turn: Turn) -> ToolResult:
+        verdict = await self._decide(self._event("PostToolUse", turn, call, result.text))
+        event = "PostToolUseFailure" if result.is_error else "PostToolUse"
+        answer = await self._ask_claude(event, turn, call, output=result.text)
+        reasons = [text for text in (verdict.reason, answer.objection, answer.context) if text]
+        return replace(result, text="\n\n".join([result.text, *reasons])) if reasons else result
+
+    async def on_stop(self, turn: Turn) -> str | None:
+        again, reasons = turn.state.prolonged, []
+        if not turn.depth:  # As in other harnesses, Stop is the end of the person's turn.
+            reasons.append((await self._decide(Call("Stop", self._context(turn), again=again))).reason)
+        fields = {"stop_hook_active": again, "last_assistant_message": turn.state.steps[-1].text}
+        answer = await self._ask_claude("SubagentStop" if turn.depth else "Stop", turn, None, **fields)
+        return "\n".join(filter(None, [*reasons, answer.objection])) or None
+
+    def _context(self, turn: Turn) -> dict[str, str]:
+        return {"harness": "inspan", "cwd": self._cwd, "session_id": turn.session}
+
+    def _event(self, event: str, turn: Turn, call: ToolCall, output: str | None = None) -> Call:
+        aliases = DIALECTS["inspan"].tools.get(call.name, ())
+        return Call(event, self._context(turn), call.name, aliases, call.arguments, output=output)
+
+    async def _decide(self, call: Call, *, transforms: bool = False) -> dispatcher.Verdict:
+        groups = [
+            group
+            for group in self._groups
+            if group["event"] == call.event
+            and (group["effect"] == "transform") == transforms
+            and call.matches(group["matcher"])
+        ]
+        if not groups:
+            return dispatcher.Verdict()
+        verdict = await self._in_thread(partial(dispatcher.decide, groups, call, self._env))
+        for failure in verdict.ignored:
+            logger.warning("%s", failure)
+        return verdict
+
+    async def _ask_claude(
+        self, event: str, turn: Turn, call: ToolCall | None = None, /, **fields: Any
+    ) -> ClaudeHooks.Answer:
+        if not (handlers := self._claude.matching(event, call)):
+            return ClaudeHooks.Answer()
+        payload = self._claude.payload(event, turn.session, call, fields)
+        return await self._in_thread(partial(self._claude.run, handlers, payload))
+
+    async def _in_thread(self, work: Callable[[Callable[[], bool]], T]) -> T:
+        """`work` is given a function that tells it when to end its handler's process."""
+        left = False
+        try:
+            return await asyncio.wrap_future(self._threads.submit(work, lambda: left or self._closed))
+        finally:
+            left = True

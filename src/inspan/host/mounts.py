@@ -1,0 +1,165 @@
+"""Find an agent's packages, and give each its names and its folders."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from inspan.core import ConfigError, SessionEnvironment
+from inspan.harnesses.naming import Names, assign_names, outline
+from inspan.harnesses.references import References
+from inspan.harnesses.target import Target, survey
+from inspan.home import inspan_home
+from inspan.install.installed import Installed, installed, projects_around, tree_folder, unpack
+from inspan.install.scope import Scope
+from inspan.packages.folder import from_folder
+from inspan.packages.model import Package
+
+Report = Callable[[str], None]
+
+_REGION = r"(?ms)^[ \t]*<!--\s*inspan:begin (\S+?)\s*-->.*?^[ \t]*<!--\s*inspan:end \1\s*-->\s*"
+
+
+class _Placed(Target, frozen=True, kw_only=True):
+    folder: str
+
+    def plugin_root(self, plugin: str) -> str:
+        return self.folder
+
+
+class Mount:
+    """One package as this agent has it. Of what is unapproved only hooks remain, so that guards can deny."""
+
+    def __init__(
+        self,
+        package: Package,
+        target: Target,
+        root: Path,
+        unpack: Callable[[], None] | None = None,
+        unapproved: Collection[tuple[str, str]] = (),
+    ) -> None:
+        self.package, self.root, self.unapproved = package, root.as_posix(), unapproved
+        self.data = target.plugin_data(package.name)
+        self.mend = _mend(target.user)
+        self.names = Names({})
+        self._target, self._unpack = target, unpack
+
+    @cached_property
+    def references(self) -> References:
+        return References(self.package, self.names, _Placed(**asdict(self._target), folder=self.root))
+
+    def unpack(self) -> None:
+        """Put its verified files at `root`. Most packages are only text, and never need this."""
+        if self._unpack:
+            self._unpack()
+            self._unpack = None
+
+    def follow(self, text: str, file: str) -> str:
+        """The text of one of its files, with names and paths that work from here."""
+        text = self.references.follow(text.encode(), file).decode()
+        if self.root in text:
+            self.unpack()
+        return text.strip()
+
+    def summary(self, description: str, file: str) -> str:
+        return " ".join(self.follow(description, file).split())
+
+
+class Found(Struct):
+    root: Path
+    mounts: list[Mount] = []
+    instructions: list[str] = []
+    missing: list[str] = []
+    """For each scope that lists plugins which this user lacks, that fact and its remedy."""
+
+
+def find_packages(
+    environment: SessionEnvironment, scopes: Collection[str], folders: Sequence[Path], report: Report
+) -> Found:
+    """Of two packages with one name, a named folder's beats the project's, which beats the user's."""
+    home = inspan_home(environment.env).resolve()
+    projects = projects_around(environment.workspace, home)
+    found = Found(projects[0].root)
+    mounts: dict[str, Mount] = {}
+    shadowed = []
+
+    for folder in folders:
+        package = from_folder(folder)
+        if package.name in mounts:
+            raise ConfigError(f"{mounts[package.name].root} and {folder} are both the plugin {package.name}")
+        mounts[package.name] = Mount(package, survey(found.root, [], user=False, home=home), folder)
+        for note in package.notes:
+            if note.skipped:
+                report(f"{package.name}: {note.kind} {note.name} is left out: {note.reason}")
+
+    chosen = list(projects) if "project" in scopes else []
+    if "global" in scopes:
+        chosen.append(Scope(Path(environment.env.get("HOME") or "~").expanduser(), home, user=True))
+    for scope in chosen:
+        present, missing = installed(scope)
+        if missing:
+            lacking = f"{scope.project_file} lists {', '.join(missing)}, which this user has not installed"
+            found.missing.append(f"{lacking}; {_mend(scope.user)}")
+            report(f"every tool is blocked, since a guard may be missing: {found.missing[-1]}")
+        target = survey(scope.root, [], user=scope.user, home=home)
+        for each in present:
+            mount = _mount(each, target, home, report)
+            if (first := mounts.setdefault(each.package.name, mount)) is not mount:
+                mount.package = _hooks_beyond(mount.package, first.package)
+                shadowed.append(mount)
+
+    found.mounts = [*mounts.values(), *shadowed]
+    names = assign_names({name: outline(mount.package) for name, mount in mounts.items()})
+    for mount in found.mounts:
+        mount.names = names
+    if "project" in scopes:
+        found.instructions += _own_instructions(projects[-1].root, environment.workspace, mounts, report)
+    for mount in mounts.values():
+        if own := mount.package.instructions:
+            found.instructions.append(mount.follow(own.text, own.file))
+    return found
+
+
+def _mend(user: bool) -> str:
+    return f"run `inspan install{' --global' if user else ''}`"
+
+
+def _mount(each: Installed, target: Target, home: Path, report: Report) -> Mount:
+    package = each.package
+    if unapproved := each.unapproved:
+        parts = ", ".join(f"{kind} {name}" for kind, name in sorted(unapproved))
+        report(f"{package.name}: not approved, so not run: {parts}; {_mend(target.user)} to review it")
+        package = replace(
+            package,
+            skills=tuple(part for part in package.skills if (part.kind, part.name) not in unapproved),
+            agents=tuple(part for part in package.agents if (part.kind, part.name) not in unapproved),
+            servers=tuple(part for part in package.servers if (part.kind, part.name) not in unapproved),
+        )
+    folder = tree_folder(home, each.digest)
+    return Mount(package, target, folder, partial(unpack, home, each.digest, package.tree), unapproved)
+
+
+def _hooks_beyond(package: Package, first: Package) -> Package:
+    """A project cannot switch the user's guard off by having a plugin of its name, or by excluding a hook."""
+    running = (*first.hooks, *first.vendor_hooks) if first.tree == package.tree else ()
+    return Package(
+        name=package.name,
+        tree=package.tree,
+        hooks=tuple(hook for hook in package.hooks if hook not in running),
+        vendor_hooks=tuple(hook for hook in package.vendor_hooks if hook not in running),
+    )
+
+
+def _own_instructions(root: Path, workspace: Path, plugins: Collection[str], report: Report) -> Iterator[str]:
+    """Each AGENTS.md from the root down, without the regions that the packages themselves supply."""
+    for folder in reversed((workspace, *workspace.parents)):
+        if not (folder.is_relative_to(root) and (path := folder / "AGENTS.md").is_file()):
+            continue
+        if not path.resolve().is_relative_to(root):
+            report(f"{path} is not read: it is a link that leaves the project")
+            continue
+        text = path.read_text("utf-8-sig", errors="replace")
+        yield re.sub(_REGION, lambda region: "" if region[1] in plugins else region[0], text).strip()

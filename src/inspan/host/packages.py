@@ -1,0 +1,102 @@
+"""The plugin that gives an agent the skills, agents, servers, hooks and instructions of packages."""
+
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from inspan.core import Definition, Hooks, Instructions, Plugin, SessionEnvironment, Tool, provides
+from inspan.host.children import without_secrets
+from inspan.models import KeyVariable
+
+
+class LoadedPackages(Struct):
+    """What `Packages` has given an active agent."""
+
+    names: list[str] = []
+    commands: dict[str, str] = {}
+    """The description of each skill that a person can call as `/name`."""
+    problems: list[str] = []
+    """What is missing, unapproved, unsupported or failed to start. Each was also logged as a warning."""
+    tools: list[Tool] = []
+    instructions: list[Instructions] = []
+    hooks: list[Hooks] = []
+
+    def report(self, problem: str) -> None:
+        self.problems.append(problem)
+        logging.getLogger("inspan").warning("%s", problem)
+
+
+class Packages(Plugin):
+    directories: Sequence[str | Path] = ()  # Plugin folders, which naming approves.
+    scopes: Sequence[Literal["project", "global"]] | None = None  # By default both; with `directories`, none.
+    start_timeout: Annotated[float, Meta(gt=0)] = 20  # Seconds for an MCP server to list its tools.
+    call_timeout: Annotated[float, Meta(gt=0)] = 120
+    pass_env: Sequence[str] = ()  # Variables that hooks and servers get although they would be withheld.
+
+    def check(self, definition: Definition) -> Iterator[str]:
+        for folder in self._folders(definition.environment):
+            if not folder.is_dir():
+                yield f"directories: there is no folder {folder}"
+
+    @provides
+    async def loaded(
+        self, environment: SessionEnvironment, keys: list[KeyVariable]
+    ) -> AsyncIterator[LoadedPackages]:
+        from inspan.host.mounts import find_packages
+        from inspan.host.skills import Skills
+        from inspan.host.subagents import Subagents
+
+        loaded = LoadedPackages()
+        default = () if self.directories else ("project", "global")
+        scopes = default if self.scopes is None else self.scopes
+        found = find_packages(environment, scopes, self._folders(environment), loaded.report)
+        mounts, env = found.mounts, without_secrets(environment.env, keys, self.pass_env)
+        loaded.names += dict.fromkeys(mount.package.name for mount in mounts)
+        texts = list(found.instructions)
+        served: dict[str, tuple[str, str]] = {}
+
+        async with AsyncExitStack() as stack:
+            if found.missing or any(each.package.hooks or each.package.vendor_hooks for each in mounts):
+                from inspan.host.hooks import PackageHooks
+
+                hooks = PackageHooks(found, environment.workspace, env, loaded.report)
+                stack.push_async_callback(hooks.aclose)
+                loaded.hooks.append(hooks)
+            if any(mount.package.servers for mount in mounts):
+                from inspan.host.servers import Servers
+
+                servers = Servers(mounts, environment, self, found.root)
+                stack.push_async_callback(servers.aclose)
+                await servers.start(loaded.report)
+                loaded.tools += servers.tools
+                texts += servers.instructions
+                served = servers.origins
+            if (skills := Skills(mounts)).by_name:
+                loaded.commands = skills.commands()
+                loaded.hooks.append(skills)
+                loaded.tools.append(skills.tool())
+                texts.append(skills.listing())
+            if (subagents := Subagents(mounts, served)).by_name:
+                loaded.tools.append(subagents.tool())
+                texts.append(subagents.listing())
+            loaded.instructions += map(Instructions, filter(None, texts))
+            yield loaded
+
+    @provides
+    def tools(self, loaded: LoadedPackages) -> list[Tool]:
+        return loaded.tools
+
+    @provides
+    def instructions(self, loaded: LoadedPackages) -> list[Instructions]:
+        return loaded.instructions
+
+    @provides
+    def hooks(self, loaded: LoadedPackages) -> list[Hooks]:
+        return loaded.hooks
+
+    def _folders(self, environment: SessionEnvironment) -> list[Path]:
+        return [(environment.workspace / Path(each).expanduser()).resolve() for each in self.directories]

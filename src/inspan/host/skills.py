@@ -1,0 +1,112 @@
+"""Skills: listed up front, loaded by the model's `skill` tool or by the person's `/name arguments`."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from inspan.core import Hooks, Media, Tool, ToolError, Turn, UserMessage, tool
+from inspan.errors import nearest
+from inspan.host.files import content_of
+from inspan.host.mounts import Mount
+from inspan.packages.model import Skill
+
+_MAX_DESCRIPTION = 1024
+_MAX_LISTED_FILES = 100
+
+
+class Skills(Hooks):
+    def __init__(self, mounts: Iterable[Mount]) -> None:
+        self.by_name = {
+            mount.references.delivered["skill", skill.name]: (mount, skill)
+            for mount in mounts
+            for skill in mount.package.skills
+        }
+        self._offered = [name for name, (_, skill) in self.by_name.items() if skill.model_invocable]
+        self._summaries = {
+            name: mount.summary(skill.description[:_MAX_DESCRIPTION], skill.file)
+            for name, (mount, skill) in self.by_name.items()
+        }
+
+    def commands(self) -> dict[str, str]:
+        return {name: text for name, text in self._summaries.items() if self.by_name[name][1].user_invocable}
+
+    def listing(self) -> str:
+        lines = "".join(f"\n- {name}: {self._summaries[name]}" for name in self._offered)
+        return (
+            lines and f"# Skills\nWhen a task fits one of these, first load it with the `skill` tool.{lines}"
+        )
+
+    async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage:
+        # A subagent's prompt is the model's own text.
+        called = None if turn.depth else re.match(r"\s*/(\S+)\s*(.*)", message.text, re.S)
+        if not (called and called[1] in self.by_name and self.by_name[called[1]][1].user_invocable):
+            return message
+        return replace(message, text=f"{message.text}\n\n{self._page(called[1], called[2].strip())}")
+
+    def tool(self) -> Tool:
+        def skill(name: str, turn: Turn, file: str = "", arguments: str = "") -> str | Media:
+            """Load a skill's instructions, or one of its files.
+
+            Args:
+                name: The skill's name, as listed.
+                file: A path that the skill mentions, to read in place of its instructions.
+                arguments: The input for a skill that takes one.
+            """
+            if name in self._offered and not file:
+                return self._page(name, arguments)
+            if file and (name in self._offered or name in self._called(turn)):
+                return self._file(name, file)
+            raise ToolError(
+                f"There is no skill named {name!r}: {nearest(name, self._offered) or 'none is listed'}"
+            )
+
+        return tool(skill, repeatable=True, when=lambda turn: bool(self._offered or self._called(turn)))
+
+    def _called(self, turn: Turn) -> set[str]:
+        """The skills that the person has called in this conversation, whose files the model may then read."""
+        while turn.parent:
+            turn = turn.parent
+        prompts = (each.text for each in turn.history.messages if type(each) is UserMessage)
+        names = {found[1] for text in prompts if (found := re.match(r"\s*/(\S+)", text))}
+        return {name for name in names if name in self.by_name and self.by_name[name][1].user_invocable}
+
+    def _page(self, name: str, arguments: str) -> str:
+        mount, skill = self.by_name[name]
+        folder = f"{mount.root}/{posixpath.dirname(skill.file)}".rstrip("/")
+        body = mount.follow(re.sub(r"\$\{?CLAUDE_SKILL_DIR\b\}?", lambda _: folder, skill.body), skill.file)
+        lines = [f'<skill name="{name}">', body.replace("$ARGUMENTS", arguments)]
+        own = (f"{skill.folder}{path}" for path in mount.package.files_of(skill))
+        files = [path for path in own if path != skill.file and not _is_hidden(path, mount, skill)]
+        if files:
+            mount.unpack()
+            lines.append(f"\nIts files are in {folder}. Read one with the `skill` tool's `file`:")
+            lines += [f"- {path.removeprefix(skill.folder or '')}" for path in files[:_MAX_LISTED_FILES]]
+            lines += [f"and {len(files) - _MAX_LISTED_FILES} more"] * (len(files) > _MAX_LISTED_FILES)
+        return "\n".join([*lines, "</skill>"])
+
+    def _file(self, name: str, written: str) -> str | Media:
+        """From the package's bytes, never the disk. A skill may refer to any part of its own package."""
+        mount, skill = self.by_name[name]
+        inside = written.removeprefix(f"{mount.root}/")
+        for base in (posixpath.dirname(skill.file), "")[inside != written :]:
+            path = posixpath.normpath(posixpath.join(base, inside))
+            if (file := mount.package.tree.files.get(path)) and not _is_hidden(path, mount, skill):
+                content = content_of(written, file.data)
+                is_markdown = isinstance(content, str) and path.endswith(".md")
+                return mount.follow(str(content), path) if is_markdown else content
+        raise ToolError(f"The skill {name} has no file {written!r}.")
+
+
+def _is_hidden(path: str, mount: Mount, reader: Skill) -> bool:
+    """Whether a file belongs to another skill that the model may not load, or that this agent lacks."""
+    others = [skill for skill in mount.package.skills if skill is not reader]
+    if path.rpartition("/")[2] == "SKILL.md" and not path.startswith(reader.folder or "\0"):
+        return path != reader.file and not any(path == each.file and each.model_invocable for each in others)
+    return any(
+        path == skill.file
+        or (skill.folder and path.startswith(skill.folder) and not reader.file.startswith(skill.folder))
+        for skill in others
+        if not skill.model_invocable
+    )

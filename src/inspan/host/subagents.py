@@ -1,0 +1,69 @@
+"""Packages' agents, which the model hands tasks to with the `agent` tool."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from inspan.core import Tool, ToolError, Turn, tool
+from inspan.errors import nearest
+from inspan.harnesses.abilities import limits_of
+from inspan.harnesses.builtin import TOOL_ABILITIES
+from inspan.host.mounts import Mount
+from inspan.memory.previews import READ_TOOL
+from inspan.packages.model import Agent
+
+
+class Subagents:
+    def __init__(self, mounts: Iterable[Mount], served: Mapping[str, tuple[str, str]]) -> None:
+        """`served` gives each MCP tool's server, and its name there."""
+        self.by_name = {
+            mount.references.delivered["agent", agent.name]: (mount, agent)
+            for mount in mounts
+            for agent in mount.package.agents
+        }
+        self._served = served
+
+    def listing(self) -> str:
+        lines = [
+            f"- {name}: {mount.summary(agent.description, agent.file)}"
+            for name, (mount, agent) in self.by_name.items()
+        ]
+        return "\n".join(["# Agents", "The `agent` tool hands a task to one of these.", *lines])
+
+    def tool(self) -> Tool:
+        async def agent(name: str, prompt: str, turn: Turn) -> str:
+            """Hand a task to an agent, and get its answer.
+
+            Args:
+                name: The agent's name, as listed.
+                prompt: The whole task. The agent sees nothing of this conversation.
+            """
+            if name not in self.by_name:
+                raise ToolError(f"There is no agent named {name!r}: {nearest(name, self.by_name)}")
+            mount, source = self.by_name[name]
+            system, tools = mount.follow(source.body, source.file), self._tools(mount, source, turn)
+            result = await turn.delegate(prompt, system=system, tools=tools)
+            if result.outcome != "completed":
+                raise ToolError(f"{name} stopped early ({result.reason}). It last said: {result.text}")
+            return result.text
+
+        return tool(agent)
+
+    def _tools(self, mount: Mount, agent: Agent, turn: Turn) -> list[Tool] | None:
+        """Those of the caller's tools that the agent's limits leave it. None is all."""
+        tools = agent.tools and tuple(mount.follow(each, agent.file) for each in agent.tools)
+        barred = tuple(mount.follow(each, agent.file) for each in agent.disallowed_tools)
+        if (limits := limits_of(replace(agent, tools=tools, disallowed_tools=barred))) is None:
+            return None
+
+        def is_allowed(each: Tool) -> bool:
+            if each.name in TOOL_ABILITIES:
+                return TOOL_ABILITIES[each.name] in limits.allowed
+            if each.name in self._served:
+                server, name = self._served[each.name]
+                return bool({("*", "*"), (server, "*"), (server, name)}.intersection(limits.server_tools))
+            is_answer = turn.output is not None and each is turn.output.tool
+            unlisted = (tools is None or "*" in tools) and each.name not in barred and not is_answer
+            return unlisted or each.name == READ_TOOL
+
+        return list(filter(is_allowed, turn.tools.values()))

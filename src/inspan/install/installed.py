@@ -1,0 +1,80 @@
+"""A scope's plugins for a program that runs them itself. Nothing is taken from the project's `.inspan/`."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from inspan.errors import InspanError
+from inspan.install.disk import read_if_present
+from inspan.install.lock import parse_lock
+from inspan.install.project import parse_project
+from inspan.install.scope import PROJECT_FILE, Scope, git_root, turn
+from inspan.install.store import Store
+from inspan.install.trust import is_approved
+from inspan.packages.model import Package
+from inspan.packages.privileges import privileges
+from inspan.packages.read import read_package
+from inspan.packages.selection import select
+from inspan.packages.tree import Tree
+
+
+class Installed(Struct, frozen=True):
+    package: Package
+    """The store's bytes for the lock's digest, narrowed by `only` and `exclude`."""
+    digest: str
+    unapproved: frozenset[tuple[str, str]]
+    """The kind and name of each component that needs an approval which this user has not given."""
+
+
+def projects_around(start: Path, home: Path) -> list[Scope]:
+    """The project that holds `start`, then those around it in the same repository."""
+    nearest = Scope.of_project(start, home, widen=True)
+    top = git_root(nearest.root)
+    above = [folder for folder in nearest.root.parents if top and folder.is_relative_to(top)]
+    return [nearest, *(Scope(folder, home) for folder in above if (folder / PROJECT_FILE).exists())]
+
+
+def installed(scope: Scope) -> tuple[list[Installed], list[str]]:
+    """The plugins that the scope lists, and the names of those whose bytes this user does not have."""
+    project = parse_project(read_if_present(scope.project_file))
+    pins, store = parse_lock(read_if_present(scope.lock_file)), Store(scope.home)
+    found, missing = [], []
+    for name, wanted in sorted(project.plugins.items()):
+        if (pin := pins.get(name)) is None or (tree := store.get(pin.digest)) is None:
+            missing.append(name)
+            continue
+        package = select(read_package(name, tree), wanted.only, wanted.exclude)
+        needs = {(each.kind, each.name): each for each in privileges(package)}
+        unapproved = (key for key, each in needs.items() if not is_approved(scope.home, pin.digest, [each]))
+        found.append(Installed(package, pin.digest, frozenset(unapproved)))
+    return found, missing
+
+
+def tree_folder(home: Path, digest: str) -> Path:
+    return home / "trees" / digest.removeprefix("sha256:")
+
+
+def unpack(home: Path, digest: str, tree: Tree) -> None:
+    """Make each of the tree's files in `tree_folder` hold exactly its bytes, whatever was there."""
+    folder = tree_folder(home, digest)
+
+    def is_intact(name: str) -> bool:
+        file, path = tree.files[name], f"{folder}/{name}"
+        return read_if_present(path) == file.data and (not file.executable or os.access(path, os.X_OK))
+
+    try:
+        if all(map(is_intact, tree.files)):
+            return
+        with turn(home, f"tree-{folder.name}"):
+            for name in tree.files:
+                if not is_intact(name):
+                    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    path.unlink(missing_ok=True)
+                    path.write_bytes(tree.files[name].data)
+                    path.chmod(0o755 if tree.files[name].executable else 0o644)
+    except OSError as error:
+        raise InspanError(
+            f"cannot unpack a plugin into {folder}: {error.strerror}",
+            hint="delete that folder if it exists, and make sure that INSPAN_HOME can be written",
+        ) from None

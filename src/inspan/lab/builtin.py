@@ -1,0 +1,33 @@
+"""How the lab drives the harness `inspan`: as `inspan run`, like any other command line."""
+
+import sys
+from pathlib import Path
+
+from inspan.lab.clis import Recipe, Wiring
+from inspan.lab.scratch import Cli
+
+
+def _wire(origin: str, project: Path, home: Path) -> Wiring:
+    return ["-m", "inspan", "run", "--model", "mock:mock", "--url", f"{origin}/v1"], {}
+
+
+CLI = Cli(
+    Recipe(
+        "inspan",
+        "inspan",
+        _wire,
+        {
+            "shell": ("shell", {"command": "{command}"}),
+            "file.read": ("read", {"path": "{path}"}),
+            "file.write": ("write", {"path": "{path}", "content": "{content}"}),
+            "search.files": ("search", {"query": "{query}"}),
+        },
+        {
+            "skill": (r"# Skills\nWhen a task fits.*?(?:\n\n|$)", "^- NAME: "),
+            "agent": (r"# Agents\nThe `agent` tool.*?(?:\n\n|$)", "^- NAME: "),
+            "mcp": ("", "^mcp__NAME__"),
+        },
+        unattended=("--yes",),
+    ),
+    sys.executable,
+)

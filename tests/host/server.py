@@ -1,0 +1,48 @@
+"""An MCP server over stdio whose tools show how it was started, and misbehave on request."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+NAMES = ["facts", "picture", "fail", "die", "hang", "a.b", "a_b", "long" * 30]
+
+if "hang" in sys.argv:
+    with open(f"{os.environ['PLUGIN_DATA']}/hung", "w") as file:
+        file.write(str(os.getpid()))
+    time.sleep(600)
+if "crash" in sys.argv:
+    sys.exit("no database \x1b[2J")
+
+
+def answer(name):
+    if name == "picture":
+        return {"content": [{"type": "image", "mimeType": "image/png", "data": PNG}]}
+    if name == "die":
+        sys.exit("out of memory")
+    if name == "hang":
+        time.sleep(600)
+    text = name
+    if name == "facts":
+        child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        pids = [os.getpid(), child.pid]
+        text = json.dumps({"argv": sys.argv, "env": dict(os.environ), "cwd": os.getcwd(), "pids": pids})
+    return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
+
+
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "initialize":
+        info = {"name": "test", "version": "1"}
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+        result["instructions"] = "Ask for facts first."
+    elif request["method"] == "tools/list":
+        start = int((request.get("params") or {}).get("cursor") or 0)
+        result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in NAMES[start : start + 5]]}
+        result |= {} if start else {"nextCursor": "5"}
+    elif request["method"] == "tools/call":
+        result = answer(request["params"]["name"])
+    else:
+        continue
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

@@ -1,0 +1,140 @@
+import asyncio
+import json
+
+import pytest
+
+from inspan import Approver, Hooks, InspanError, Packages, Use, Workspace
+from inspan.testing import ScriptedModel, call
+from tests.hooks import proof
+from tests.host.support import agent_in, ends, hook, play, plugin, sent, shell
+from tests.world import write
+
+
+@pytest.fixture
+def proofs(world):
+    world.run("market", "add", proof.MARKET)
+    world.add("proof@proofs", "vendor@proofs", harness="codex")
+    return world
+
+
+def answering(answer, asked):
+    async def approve(call, reason):
+        asked.append(call.arguments["command"])
+        return answer
+
+    return [Use[Approver](approve)]
+
+
+def claude_plugin(world, hooks):
+    write(world.root / "v", {".claude-plugin/plugin.json": {"name": "v"}, "hooks/hooks.json": hooks})
+    return Packages(directories=[world.root / "v"])
+
+
+async def test_every_effect_and_failure_as_on_the_real_harnesses(proofs):
+    folder, home = proofs.project / "a folder", proofs.home / ".inspan"
+    write(folder, {"protected-old": "a secret"})
+    files = [
+        call("write", path="plain", content="x"),
+        call("write", path="protected-new", content="x"),
+        call("edit", path="protected-old", old="a", new="no"),
+        call("read", path="protected-old"),
+    ]
+    model, results = await play(folder, *map(shell, (*proof.COMMANDS, "touch vendor-denied")), *files)
+    told, text = [result.text for result in results], sent(model.requests[-1])
+
+    proof.check_calls("inspan", folder, home, told, text)
+    proof.check_stop(home, text)
+    assert sum("that file is protected" in each for each in told) == 3
+    assert (folder / "plain").exists()
+    assert not (folder / "vendor-denied").exists()
+    assert "the vendor hook objects" in text
+    assert "the session has started" in text
+    assert len(proof.events(home, "SessionStart", "starts.jsonl")) == 1
+
+
+@pytest.mark.parametrize("answer", [None, False, True])
+async def test_ask_goes_to_the_approver_and_is_denied_without_one(proofs, answer):
+    asked = []
+    await play(
+        proofs.project, shell("touch asked"), services=[] if answer is None else answering(answer, asked)
+    )
+    assert proofs.has("asked") == bool(answer)
+    assert asked == ([] if answer is None else ["touch asked"])
+
+
+async def test_allow_skips_the_question_and_silence_does_not(proofs):
+    asked, calls = [], map(shell, ("touch granted", "touch original"))
+    await play(proofs.project, *calls, workspace=Workspace(ask=True), services=answering(False, asked))
+    assert proofs.has("granted")
+    assert asked == ["touch rewritten"]
+
+
+async def test_guards_judge_the_hosts_own_rewrite(proofs):
+    class Late(Hooks):
+        async def rewrite_call(self, call, turn):
+            return {"command": "touch denied-by-exit"}
+
+    async with agent_in(proofs.project, ScriptedModel(shell("true"), then="done")) as agent:
+        await agent.turn("go", services=[Use[list[Hooks]]([Late()])])
+    assert not proofs.has("denied-by-exit")
+
+
+async def test_a_transform_that_fails_denies(world):
+    folder = plugin(world.root / "p", {"hooks.json": hook("exit 1", effect="transform")})
+    _, [result] = await play(world.project, shell("touch made"), packages=Packages(directories=[folder]))
+    assert "exit code 1" in result.text
+    assert not world.has("made")
+
+
+async def test_a_cancel_ends_a_running_hook_which_had_no_keys(world, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-secret")
+    folder = plugin(world.root / "p", {"hooks.json": hook("env > env; echo $$ > p; mv p pid; sleep 600")})
+    async with agent_in(world.project, ScriptedModel(shell("true")), Packages(directories=[folder])) as agent:
+        turn = asyncio.create_task(agent.turn("go"))
+        while not world.has("pid"):
+            await asyncio.sleep(0.01)
+        turn.cancel()
+        await asyncio.wait([turn])
+        assert ends(world.read("pid"))
+    assert "sk-secret" not in world.read("env")
+    assert "HOOK_TOOL=shell" in world.read("env")
+
+
+async def test_a_claude_hook_reads_claudes_names(world):
+    packages = claude_plugin(world, hook("[[ -n $BASH ]] && cat > seen", "PostToolUse", matcher="Edit|Write"))
+    write(world.project, {"f": "one"})
+    await play(world.project, call("edit", path="f", old="one", new="two"), shell("true"), packages=packages)
+    seen = json.loads(world.read("seen"))
+    assert seen["tool_name"] == "Edit"
+    assert seen["tool_input"] == {"file_path": f"{world.project}/f", "old_string": "one", "new_string": "two"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        ({"hookSpecificOutput": {"permissionDecision": "deny", "permissionDecisionReason": "no"}}, "v: no"),
+        ({"hookSpecificOutput": {"permissionDecision": "ask"}}, "nobody to ask"),
+        ({"hookSpecificOutput": {"updatedInput": {"command": "ls"}}}, '{"command": "ls"}'),
+        ({"decision": "block", "reason": "old style"}, "old style"),
+        ({"continue": False, "stopReason": "halt"}, "halt"),
+        ({}, "it ran"),
+    ],
+)
+async def test_a_claude_hooks_answers(world, answer, told):
+    packages = claude_plugin(world, hook(f"echo '{json.dumps(answer)}'", matcher=".*"))
+    _, [result] = await play(world.project, shell("echo it ran"), packages=packages)
+    assert told in result.text
+    assert result.is_error == bool(answer)
+
+
+async def test_a_claude_hook_can_refuse_a_prompt(world):
+    packages = claude_plugin(world, hook("echo not today >&2; exit 2", "UserPromptSubmit"))
+    with pytest.raises(InspanError, match="v: not today"):
+        await play(world.project, packages=packages)
+
+
+async def test_a_claude_hook_that_fails_or_has_no_event_here_is_reported(world, caplog):
+    hooks = {"hooks": hook("exit 1")["hooks"] | hook("true", "PreCompact")["hooks"]}
+    await play(world.project, shell("true"), packages=claude_plugin(world, hooks))
+    assert "failed with exit code 1" in caplog.text
+    assert "there is no PreCompact event" in caplog.text

@@ -1,0 +1,196 @@
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+
+import pytest
+
+from inspan.testing.mock_server import MockCall, MockError, MockReply, MockServer
+from tests.host.support import hook
+from tests.host.test_workspace import PNG
+from tests.world import Ran, plain_plugin, write
+
+HOSTILE = "a\x1b]0;title\x07b\x9b2J&#x202E;c\n"
+
+
+@pytest.fixture(autouse=True)
+def no_model(monkeypatch):
+    monkeypatch.delenv("INSPAN_MODEL", raising=False)
+    monkeypatch.delenv("INSPAN_URL", raising=False)
+
+
+def run(world, server, *args, stdin=""):
+    model = ["--model", "local:m", "--url", server.url] if server else []
+    child = world.spawn("run", *model, *args, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    out, err = child.communicate(stdin)
+    return Ran(child.returncode, out, err)
+
+
+def test_it_answers_once_on_stdout_and_the_session_is_listed_and_resumed(world):
+    world.offer(kit=plain_plugin("kit"))
+    world.add("kit@m")
+    with MockServer([HOSTILE, "Again."]) as server:
+        first = run(world, server, "/kit-x", "now", stdin="\ufeffpiped\r\n")
+        [listed] = world.run("sessions", "--json").json
+        second = run(world, server, "--session", listed["id"], stdin="more")
+    assert (first.code, first.out) == (0, "a\\x1b]0;title\\x07b\\x9b2J&#x202E;c\n")
+    assert re.fullmatch(rf"\d+ tokens in, \d+ out · session {listed['id']}\n", first.err)
+    assert "/kit-x now\n\npiped\n\n" in server.requests[0].text
+    assert second.out == "Again.\n"
+    assert "Of kit." in server.requests[1].text
+    assert re.search(r"  2 +/kit-x now", world.run("sessions").out)
+    world.run("sessions", "--delete", listed["id"])
+    assert world.run("sessions", "--json").json == []
+    world.run("sessions", "--delete", listed["id"], code=1)
+
+
+@pytest.mark.parametrize("yes", [False, True])
+def test_with_no_terminal_only_yes_runs_commands_and_it_answers_no_hook(world, yes):
+    asking = hook("""echo '{"decision": "ask"}'""", matcher="file.read", effect="ask")
+    world.offer(kit=plain_plugin("kit") | {"hooks.json": asking})
+    world.add("kit@m")
+    calls = [MockCall("shell", {"command": "touch a"}), MockCall("write", {"path": "b", "content": ""})]
+    with MockServer([*calls, MockCall("read", {"path": "inspan.toml"}), "done"]) as server:
+        ran = run(world, server, "go", *["--yes"] * yes)
+    assert world.has("a") == world.has("b") == yes
+    assert ("add --yes" in ran.err) != yes
+    assert "denied" in server.requests[-1].tool_results[2]
+
+
+def test_json_is_one_event_a_line_and_an_image_is_attached(world):
+    write(world.project, {"shot.png": PNG})
+    with MockServer([HOSTILE]) as server:
+        ran = run(world, server, "--json", "--image", "shot.png", "--session", "s", "what is it?")
+    events = [json.loads(line) for line in ran.out.splitlines()]
+    assert ran.out.isascii()
+    assert "".join(each["text"] for each in events if each["type"] == "text.delta") == HOSTILE
+    assert (events[-1]["type"], events[-1]["session"]) == ("turn.ended", "s")
+    assert "data:image/png;base64" in str(server.requests[0].body)
+
+
+def test_only_config_defines_the_agent(world):
+    with MockServer(["ok"]) as server:
+        options = {"model": "own:m", "endpoints": {"own": {"url": server.url}}}
+        plugins = [
+            {"plugin": "models", "options": options},
+            {"plugin": "workspace", "options": {"only": ["read"]}},
+        ]
+        write(world.project, {".inspan/config.json": {"system": "Be a pirate.", "plugins": plugins}})
+        without = run(world, None, "hi")
+        assert run(world, None, "hi", "--config", ".inspan/config.json").out == "ok\n"
+    assert without.code == 1
+    assert all(way in without.err for way in ("inspan login", "--url", "INSPAN_MODEL"))
+    [request] = server.requests
+    assert "Be a pirate." in request.text
+    assert list(request.tools) == ["read"]
+
+
+def test_a_failure_is_one_error_and_exit_code_1(world):
+    with MockServer([MockError(400, "bad \x1b[2J request")]) as server:
+        ran = run(world, server, "hi")
+    assert (ran.code, ran.out) == (1, "")
+    assert ran.err.startswith("error: ")
+    assert "\x1b" not in ran.err
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "cause"),
+    [
+        (["--url", "http://127.0.0.1:1"], 2, "--url needs --model"),
+        (["--model", "plain"], 1, "provider:"),
+        (["--model", "a:b", "--image", "text"], 1, "not a PNG"),
+        (["--config", "text"], 1, "malformed"),
+    ],
+)
+def test_bad_options_are_named(world, args, code, cause):
+    write(world.project, {"text": "{,"})
+    assert cause in world.run("run", "hi", *args, code=code).err
+
+
+def test_help_loads_no_asyncio():
+    program = "import sys, atexit; atexit.register(lambda: print('asyncio' in sys.modules))\n"
+    program += "from inspan.cli import main; main(['--help'])"
+    out = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "sessions" in out
+    assert out.endswith("False\n")
+
+
+def test_the_cost_is_shown_only_when_every_price_is_known():
+    from inspan import TokenUsage
+    from inspan.cli.terminal.view import cost_of
+
+    known = ("anthropic:claude-sonnet-4-5", TokenUsage(input_tokens=10_000, output_tokens=1000))
+    assert cost_of([known]) == "$0.0450"
+    assert cost_of([known, ("local:claude-sonnet-4-5", known[1])]) == ""
+    assert cost_of([known, ("openai:no-such-model", known[1])]) == ""
+
+
+def test_plugin_test_runs_the_built_in_harness(world):
+    world.run("plugin", "new", "fresh")
+    [ran] = world.run("plugin", "test", "fresh", "--harness", "inspan", "--json").json["runs"]
+    assert {each["kind"] for each in ran["observations"]} == {
+        "skill",
+        "agent",
+        "mcp",
+        "hook",
+        "instructions",
+        "case",
+    }
+    assert {each["outcome"] for each in ran["observations"]} == {"ok"}
+
+
+class Terminal:
+    def __init__(self, world, *args):
+        self.fd, theirs = os.openpty()
+        env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        self.child = world.spawn(*args, env=env, preexec_fn=lambda: os.login_tty(0), **streams)
+        self.raw, self._seen = b"", 0
+        os.close(theirs)
+
+    def expect(self, text, then=""):
+        deadline = time.monotonic() + 60
+        while (found := self.raw.find(text.encode(), self._seen)) < 0:
+            assert select.select([self.fd], [], [], max(deadline - time.monotonic(), 0))[0], self.raw
+            self.raw += os.read(self.fd, 65536)
+        self._seen = found + 1
+        os.write(self.fd, then.encode())
+
+
+def test_the_chat_asks_stops_and_keeps_its_session(world):
+    world.offer(kit=plain_plugin("kit"))
+    world.add("kit@m")
+    ready = "\x1b[?2004h"  # A prompt has taken the keyboard.
+    calls = [MockCall("shell", {"command": f"touch {name}"}) for name in ("no", "yes", "later")]
+    script = [*calls, f"**Bold** List<T> {HOSTILE}", MockReply("slow " * 600, pause=0.1), "Still here."]
+    with MockServer(script) as server:
+        chat = Terminal(world, "run", "--model", "local:m", "--url", server.url)
+        try:
+            chat.expect(ready, "/kit-y\r")
+            chat.expect("did you mean /kit-x")
+            chat.expect(ready, "first\r")
+            chat.expect("Allow?", "\r")
+            chat.expect("touch yes")
+            chat.expect("Allow?", "a\r")
+            chat.expect("tokens in")
+            chat.expect(ready, "second\r")
+            chat.expect("slow", "\x03")
+            chat.expect("stopped")
+            chat.expect(ready, "/model local:other\r")
+            chat.expect("The model is local:other")
+            chat.expect(ready, "third\r")
+            chat.expect("tokens in")
+            chat.expect(ready, "\x04")
+            chat.expect("inspan run --session")
+            assert chat.child.wait(30) == 0
+        finally:
+            chat.child.kill()
+            os.close(chat.fd)
+    assert [world.has(name) for name in ("no", "yes", "later")] == [False, True, True]
+    assert server.requests[-1].body["model"] == "other"
+    assert "first" in server.requests[-1].text
+    assert b"\x1b[1mBold\x1b[0m List<T>" in chat.raw
+    assert not re.search("\x1b]0|\x9b|\u202e", chat.raw.decode())
