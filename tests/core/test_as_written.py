@@ -272,3 +272,15 @@ def test_code_that_would_never_be_run_or_read_as_meant_is_refused():
 
         class Scoped(Plugin):
             scope: str = "session"
+
+
+def test_hooks_outside_their_list_pass_only_when_a_plugin_needs_them():
+    class Enlist(Plugin):
+        @provides
+        def hooks(self, guard: Guard) -> list[Hooks]:
+            return [guard]
+
+    agent, _ = scripted(then="Done.", plugins=[Enlist()], services=[Use(Guard())])
+    assert agent.turn_sync("Hi").text == "Done."
+    with pytest.raises(ConfigError, match="would be ignored"):
+        agent.turn_sync("Hi", services=[Use[Hooks](Guard())])

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from inspan import Hooks, InspanError, Plugin, SqliteSessions, Use, provides
+from inspan import Hooks, InspanError, Plugin, SqliteSessions, Turn, Use, provides
 from inspan.core import cancels
 from inspan.core.calls import WITHHELD
 from inspan.core.history import INTERRUPTED
@@ -162,3 +162,21 @@ def test_a_blocking_caller_gets_the_errors_of_activation_and_teardown(stage):
     for _ in range(2):
         with pytest.raises(OSError, match=stage):
             agent.turn_sync("Hi")
+
+
+async def test_deleting_a_session_takes_the_subagent_that_a_crash_left_unnamed():
+    async def delegate(turn: Turn):
+        await turn.delegate("Look", system="")
+
+    agent, _ = scripted(call("delegate"), then="Done.", tools=[delegate])
+    async with agent:
+        await agent.turn("Go", session="s")
+        await agent.turn("Go", session="s/other")
+        records = await agent.sessions.events("s")
+        await agent.sessions.log.delete("s")
+        await agent.sessions.log.append(
+            "s", 0, records[: [r.type for r in records].index("tool.started") + 1]
+        )
+        assert len(await agent.sessions.list()) == 3
+        await agent.sessions.delete("s")
+        assert [each.id for each in await agent.sessions.list()] == ["s/other"]

@@ -54,10 +54,10 @@ def is_merged(service: Any) -> bool:
     return get_origin(service) is list
 
 
-def overlooked(services: Collection[Any]) -> Iterator[str]:
+def overlooked(services: Collection[Any], needed: Collection[Any] = ()) -> Iterator[str]:
     """Hooks, tools and instructions that no turn would find. A guard must not be left out in silence."""
     for service in services:
-        item = next(iter(get_args(service)), service)
+        item = None if service in needed else next(iter(get_args(service)), service)
         for kind in JOINED:
             if isinstance(item, type) and issubclass(item, kind) and list[kind] not in services:  # type: ignore[valid-type]
                 yield f"{name_of(service)} would be ignored: give it as list[{kind.__name__}]"
@@ -88,8 +88,12 @@ class Graph:
         self.chosen = {service: self._choose(service) for service in self._offers if not _is_private(service)}
         self.order = self._sort()
 
+        needed = {need.service for node in self.order for need in node.offer.needs}
+        problems.extend(f"services: {flaw}" for flaw in overlooked(host, needed))
         definition = Definition(environment, host, frozenset(self._offers))
         for instance in self.instances:
+            own = [offer.service for offer in _offers_of(instance.cls)[0]]
+            problems.extend(f"{instance.id}: {flaw}" for flaw in overlooked(own, needed))
             if instance.plugin is not None:
                 problems.extend(f"{instance.id}: {problem}" for problem in instance.plugin.check(definition))
 
@@ -102,7 +106,6 @@ class Graph:
             return
         self.instances.append(instance)
         offers, flaws = _offers_of(instance.cls)
-        flaws = [*flaws, *overlooked([offer.service for offer in offers])]
         self._problems.extend(f"{instance.id}: {flaw}" for flaw in flaws)
         for offer in offers:
             if offer.service in (SessionEnvironment, SessionId):

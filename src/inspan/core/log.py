@@ -48,6 +48,11 @@ def check_session_id(session: object) -> None:
         raise SessionError("a session's id must be 1 to 512 printable characters")
 
 
+def subagent_prefix(session: str) -> str:
+    """How the ids of a session's subagents start."""
+    return f"{session}/subagent-"
+
+
 def conflict(session: str, expected: int, length: int) -> SessionConflictError:
     return SessionConflictError(
         f"session {session!r} has {length} records, not the {expected} that this writer has read",

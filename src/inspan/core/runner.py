@@ -9,9 +9,10 @@ from typing import Any, TypedDict
 from inspan.core import telemetry
 from inspan.core.cancels import despite_cancels
 from inspan.core.errors import ConfigError, SessionBusyError, SessionError, ToolError
+from inspan.core.graph import overlooked
 from inspan.core.history import History
 from inspan.core.images import check_attachments
-from inspan.core.log import SessionLog
+from inspan.core.log import SessionLog, subagent_prefix
 from inspan.core.messages import Media, UserMessage
 from inspan.core.model import LanguageModel
 from inspan.core.output import output_for
@@ -113,7 +114,7 @@ class Runner:
         turn = Turn(
             self,
             _overlaid(parent.services, uses),
-            session=f"{parent.session}/{new_id()[:12]}",
+            session=subagent_prefix(parent.session) + new_id()[:12],
             log=parent.log,
             system=system,
             tools=_named([*tools, *(tool for tool in parent.tools.values() if tool.inherited)]),
@@ -168,6 +169,7 @@ def _named(tools: Iterable[ToolLike]) -> dict[str, Tool]:
 def _overlaid(services: Services, uses: Iterable[Use[Any]]) -> Services:
     problems: list[str] = []
     own = supplied(uses, problems)
+    problems += overlooked(own)
     if problems:
         raise ConfigError(problems)
     return services.overlaid(own) if own else services

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from typing import Any, TypeVar
 
 from inspan.core.errors import ConfigError
-from inspan.core.graph import Graph, Node, is_merged, overlooked, yields
+from inspan.core.graph import Graph, Node, is_merged, yields
 from inspan.core.options import listed, name_of, protocol_methods
 from inspan.core.plugin import Scope, Use
 
@@ -30,7 +30,6 @@ def supplied(uses: Iterable[Use[Any]], problems: list[str]) -> dict[Any, Any]:
             problems.append(f"services: {name_of(type(use.value))} is not a {name_of(use.service)}")
         else:
             values[use.service] = use.value
-    problems.extend(f"services: {flaw}" for flaw in overlooked(values))
     return values
 
 

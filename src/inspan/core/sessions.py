@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from inspan.core.errors import SessionConflictError, SessionError
 from inspan.core.history import History
-from inspan.core.log import SessionInfo, SessionLog, check_session_id
+from inspan.core.log import SessionInfo, SessionLog, check_session_id, subagent_prefix
 from inspan.core.messages import Message
-from inspan.core.records import HistoryImported, Record, StepUsage, TurnEnded
+from inspan.core.records import HistoryImported, Record, StepUsage, TurnEnded, TurnResumed
 from inspan.core.turn import refuse_own_session
 from inspan.errors import nearest
 
@@ -60,10 +60,14 @@ class Sessions:
         """Forget a session and its subagents' sessions, once no turn runs in it."""
         refuse_own_session(self.log, session)
         async with self.log.lock(session):
-            for record in await self.log.read(session):
-                # A fork's records also name the subagents of its source, which are not its own.
-                if isinstance(record, StepUsage) and (record.subagent or "").startswith(f"{session}/"):
-                    await self.delete(str(record.subagent))
+            records = await self.log.read(session)
+            named = [each.subagent for each in records if isinstance(each, StepUsage) and each.subagent]
+            if _was_cut_short(records):  # A subagent is named only once it ends.
+                named = [info.id for info in await self.log.list()]
+            # A fork's records also name the subagents of its source, which are not its own.
+            for other in named:
+                if other.startswith(subagent_prefix(session)):
+                    await self.delete(other)
             await self.log.delete(session)
 
     async def end_turn(
@@ -84,3 +88,10 @@ class Sessions:
             raise SessionConflictError(
                 f"session {session!r} already exists", hint="choose another id, or delete it first"
             ) from None
+
+
+def _was_cut_short(records: Sequence[Record]) -> bool:
+    """Whether a process may have died in one of these turns."""
+    ends = (each.outcome for each in records if isinstance(each, TurnEnded))
+    is_open = bool(records) and not isinstance(records[-1], TurnEnded | HistoryImported)
+    return is_open or any(each != "completed" for each in ends) or TurnResumed in map(type, records)
