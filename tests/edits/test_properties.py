@@ -111,7 +111,7 @@ def parse(path, data):
 
 def step(path, data, receipt, want):
     outcome = reconcile(path, data, receipt, want)
-    assert not outcome.conflicts and not outcome.forced
+    assert not outcome.conflicts
     receipt = msgspec.json.decode(msgspec.json.encode(outcome.receipt), type=SharedReceipt | None)
     assert reconcile(path, outcome.data, receipt, want) == outcome
     assert not reconcile(path, outcome.data, None, want).conflicts

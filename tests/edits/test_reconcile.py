@@ -99,7 +99,7 @@ def test_an_update_does_not_take_over_an_added_key(path, add):
     add(file, "command", "enabled")
     assert file.want(server(command="one", cwd="ours")) == ["edited"]
     assert file.value["servers"]["s"]["cwd"] == "theirs"
-    assert file.want(server(command="one", cwd="ours"), force=True) == [] and file.last.forced
+    assert file.want(server(command="one", cwd="ours"), force=True) == []
     assert file.value["servers"]["s"] == {"command": "one", "cwd": "ours", "enabled": "theirs"}
 
 
@@ -129,10 +129,10 @@ def test_an_edited_entry_is_only_touched_by_force(path, entry):
     edited, receipt = file.text, file.receipt
     for want in ([entry("run the first")], [entry("second")], []):
         file.receipt = receipt
-        assert (file.want(*want), file.text, file.last.forced) == (["edited"], edited, False)
+        assert (file.want(*want), file.text) == (["edited"], edited)
         assert file.receipt == (receipt if want else None)
     file.receipt = receipt
-    assert file.want(entry("second"), force=True) == [] and file.last.forced
+    assert file.want(entry("second"), force=True) == []
     assert "second" in file.text and "first" not in file.text
     assert (file.want(), file.text) == ([], None)
 
@@ -152,8 +152,8 @@ def test_an_edited_entry_is_only_touched_by_force(path, entry):
 def test_a_foreign_entry_is_only_replaced_by_force(path, text, entry):
     file = Shared(path, text)
     assert (file.want(entry), file.text, file.receipt) == (["foreign"], text, None)
-    assert file.want(entry, force=True) == [] and file.last.forced
-    assert (file.want(entry), file.last.forced) == ([], False)
+    assert file.want(entry, force=True) == []
+    assert file.want(entry) == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """One project shared through Git, by people who do not always run `install` first."""
 
+import os
+import random
 import shutil
 
 import pytest
@@ -65,6 +67,13 @@ def test_remove_before_install_takes_out_the_committed_entries(clone, by_hand):
     assert "flow" not in clone.read(".codex/config.toml")
 
 
+def test_add_before_install_does_not_take_a_shared_setting_for_the_users(clone):
+    release(clone, third=plain_plugin("third"))
+    clone.run("third@m", "--trust")
+    clone.run("remove", "--all")
+    assert not clone.has(".codex")
+
+
 def test_an_edited_entry_is_not_adopted_on_the_way_out(clone):
     write(clone.project, {"AGENTS.md": clone.read("AGENTS.md").replace("Follow flow", "My words")})
     clone.run("remove", "flow")
@@ -120,3 +129,33 @@ def test_a_merge_conflict_in_the_lock_is_called_one(clone):
 
 def test_a_plugin_missing_from_an_old_listing_points_to_market_update(clone):
     assert "`inspan market update m`" in clone.run("add", "late@m", code=1).err
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_turns_of_two_people_never_conflict_and_leave_nothing(clone, seed):
+    chance = random.Random(seed)
+    people = {"first": clone.origin, "second": clone.project}
+    clone.run("market", "add", clone.market.as_uri())
+    last = clone.origin
+
+    def take_turn(person, *args):
+        nonlocal last
+        clone.become(person)
+        git(people[person], "pull", "-q", "--ff-only", last, "main")
+        ran = clone.run(*args, "--trust", "--json", cwd=people[person], code=None)
+        assert ran.json["conflicts"] == [] if ran.code == 0 else "is not installed" in ran.err
+        commit(last := people[person])
+
+    for turn in range(10):
+        name = chance.choice(["flow", "other"])
+        args = chance.choice([("add", f"{name}@m"), ("update",), ("update",), ("remove", name), ("install",)])
+        if args[0] == "update":
+            server = {"type": "streamable-http", "url": f"https://example.test/{turn}"}
+            release(clone, **{name: {"AGENTS.md": f"{turn}\n", "mcp.json": {"mcpServers": {"s": server}}}})
+        take_turn(
+            chance.choice(list(people)), *(args if (last / "inspan.toml").exists() else ("add", "flow@m"))
+        )
+    for person, folder in people.items():
+        take_turn(person, "remove", "--all")
+        assert set(os.listdir(folder)) <= {".git", "AGENTS.md", "inspan.toml"}
+        assert (folder / "AGENTS.md").read_text() == "Ours\n"

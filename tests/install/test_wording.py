@@ -2,12 +2,13 @@
 
 import errno
 import os
+import sys
 
 import pytest
 
 from inspan.cli import reports
 from inspan.install import checkout, scope
-from tests.world import SEVEN, commit, document, full_plugin, plain_plugin, snapshot, write
+from tests.world import SEVEN, commit, document, full_plugin, git, plain_plugin, snapshot, write
 
 
 @pytest.fixture
@@ -120,3 +121,49 @@ def test_a_lock_file_serves_where_a_folder_cannot_be_locked(flow, monkeypatch):
 def test_a_server_that_no_system_could_start_is_named(world, server):
     world.offer(flow={**plain_plugin("flow"), "mcp.json": {"mcpServers": {"odd": server}}})
     assert "not delivered: mcp odd" in world.add("flow@m").out
+
+
+def test_many_files_left_behind_are_one_warning(flow):
+    flow.add("flow@m")
+    write(flow.project / ".agents/skills/flow-x", {f"out/{number}.txt": "mine" for number in range(50)})
+    err = flow.run("remove", "flow").err
+    assert err.count("warning: ") == 1 and "and 30 more" in err
+
+
+def test_a_narrow_encoding_escapes_what_it_cannot_show(world):
+    world.offer(remote=[{"name": "tea", "source": "./tea", "description": "\u8336"}])
+    search = world.spawn("search", "tea", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "\\u8336" in search.communicate()[0] and search.returncode == 0
+
+
+@pytest.mark.parametrize("source", ["../market#v1", "../bare.git"])
+def test_a_path_is_fetched_from_when_it_has_a_ref_or_is_bare(world, source):
+    world.publish(flow=plain_plugin("flow"))
+    first = commit(world.market)
+    git(world.market, "tag", "v1")
+    git(world.root, "clone", "-q", "--bare", "market", "bare.git")
+    world.publish(flow={"skills/x/SKILL.md": document("x", "Later.")})
+    commit(world.market)
+    world.run("market", "add", source)
+    world.add("flow@m")
+    assert first in world.read("inspan.lock") and "Of flow" in world.read(".agents/skills/flow-x/SKILL.md")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_path_that_is_not_utf8_is_refused_by_name(flow):
+    (folder := flow.root / os.fsdecode(b"caf\xe9")).mkdir()
+    assert "is not UTF-8" in flow.add("flow@m", cwd=folder, code=1).err
+
+
+def test_install_hides_the_state_folder_from_git_again(flow):
+    flow.add("flow@m")
+    (flow.project / ".inspan/.gitignore").unlink()
+    flow.run("install")
+    assert flow.has(".inspan/.gitignore")
+
+
+def test_the_shell_completes_marketplaces(flow, monkeypatch):
+    monkeypatch.setenv("_INSPAN_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", "inspan market remove m")
+    monkeypatch.setenv("COMP_CWORD", "3")
+    assert flow.spawn().communicate()[0].split() == ["plain,m"]

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from inspan.cli.options import current_checkout, dry_run_option, global_option, json_option
+from inspan.cli.options import complete_market, current_checkout, dry_run_option, global_option, json_option
 from inspan.cli.output import count, one_line, say, say_json, say_table, show_progress, terminal_width, warn
 
 
@@ -79,7 +79,7 @@ def list_markets(user: bool, as_json: bool) -> None:
 
 
 @market.command("update")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=complete_market)
 @global_option
 @json_option
 def update_markets(names: tuple[str, ...], user: bool, as_json: bool) -> None:
@@ -114,7 +114,7 @@ def _show_listings(names: tuple[str, ...], *, user: bool, as_json: bool, refresh
 
 
 @market.command("remove")
-@click.argument("name")
+@click.argument("name", shell_complete=complete_market)
 @dry_run_option
 @json_option
 def remove_market(name: str, dry_run: bool, as_json: bool) -> None:

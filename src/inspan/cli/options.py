@@ -2,12 +2,13 @@
 
 import gc
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from inspan.errors import InspanError
+from inspan.errors import InspanError, nearest
 
 if TYPE_CHECKING:
     from inspan.install.checkout import Checkout
@@ -25,13 +26,12 @@ def _change_directory(ctx: click.Context, _: click.Parameter, directory: str | N
 def _split_harnesses(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     if not values:
         return None
-    from inspan.install.project import check_harnesses
+    from inspan.harnesses.target import HARNESSES
 
     names = [name.strip() for value in values for name in value.split(",")]
-    try:
-        check_harnesses(names)
-    except InspanError as error:
-        raise click.UsageError(f"{error.message}; {error.hint}") from None
+    for name in names:
+        if name not in HARNESSES:
+            raise click.UsageError(f"unknown harness {name!r}; {nearest(name, HARNESSES)}")
     return names
 
 
@@ -67,13 +67,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 
 
-def current_scope(user: bool) -> "Scope":
-    context = click.get_current_context()
-    # A package command is short and makes few cycles, so the collector would only cost time.
+def pause_collector() -> None:
+    """A package command is short and makes few cycles, so collecting, at exit too, would only cost time."""
     gc.disable()
+    context = click.get_current_context()
     context.call_on_close(gc.enable)
+    context.call_on_close(gc.freeze)
+
+
+def current_scope(user: bool) -> "Scope":
     from inspan.install.scope import Scope, default_home
 
+    context = click.get_current_context()
     if user:
         return Scope.of_user(default_home())
     return Scope.of_project(Path.cwd(), default_home(), widen=_CHOSE_DIRECTORY not in context.meta)
@@ -83,27 +88,35 @@ def current_checkout(user: bool, *, offline: bool = False) -> "Checkout":
     """For commands that change no project."""
     from inspan.cli.output import show_progress
 
+    pause_collector()
     scope = current_scope(user)
     from inspan.install.checkout import Checkout, Options
 
     return Checkout(scope, Options(dry_run=True, offline=offline, progress=show_progress))
 
 
-def complete_installed(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    try:
-        with ctx.scope():
-            plugins = current_checkout(bool(ctx.params.get("user"))).project.plugins
-    except InspanError:
-        return []
-    return [name for name in plugins if name.startswith(typed)]
+def _completing(
+    names: Callable[["Checkout"], Iterable[str]],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion, which uses no network and shows no error."""
+
+    def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        try:
+            with ctx.scope():
+                checkout = current_checkout(bool(ctx.params.get("user")), offline=True)
+            return [name for name in names(checkout) if name.startswith(typed)]
+        except InspanError:
+            return []
+
+    return complete
 
 
-def complete_available(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+def _available(checkout: "Checkout") -> list[str]:
     from inspan.install.catalog import search
 
-    try:
-        with ctx.scope():
-            matches, _problems = search(current_checkout(bool(ctx.params.get("user")), offline=True), [])
-    except InspanError:
-        return []
-    return [spec for match in matches if (spec := f"{match.name}@{match.market}").startswith(typed)]
+    return [f"{match.name}@{match.market}" for match in search(checkout, [])[0]]
+
+
+complete_available = _completing(_available)
+complete_installed = _completing(lambda checkout: checkout.project.plugins)
+complete_market = _completing(lambda checkout: checkout.marketplaces())

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 import click
 
@@ -12,7 +13,8 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
 
 
 def safe(text: str) -> str:
-    return text.translate(_ESCAPES).encode(errors="backslashreplace").decode()
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A pipe on Windows has a narrow one.
+    return text.translate(_ESCAPES).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def one_line(text: str, width: int = 0) -> str:
@@ -34,6 +36,12 @@ def remark(message: str, hint: str | None = None) -> None:
 
 def fail(message: str, hint: str | None = None) -> None:
     say(with_hint(message, hint), label="error: ", color="red", err=True)
+
+
+def grouped(findings: Iterable[tuple[str, str | None]], label: str = "") -> Iterator[str]:
+    """Each `(what, mend)` as text to follow `label`. Neighbours with the same mend share one hint."""
+    for mend, group in groupby(findings, lambda finding: finding[1]):
+        yield with_hint(f"\n{' ' * len(label)}".join(at_most([what for what, _ in group], 20)), mend)
 
 
 def with_hint(message: str, hint: str | None) -> str:

@@ -15,6 +15,7 @@ from inspan.cli.options import (
     global_option,
     harness_option,
     json_option,
+    pause_collector,
 )
 from inspan.cli.output import remark, say_json, show_progress
 from inspan.cli.reports import ask_approval, show_change, show_status, show_warnings
@@ -47,6 +48,7 @@ def _changes_a_scope(operation: Callable[..., "Report"]) -> Callable[..., None]:
         diff: bool = False,
         **arguments: Any,
     ) -> None:
+        pause_collector()
         scope = current_scope(user)
         from inspan.install.checkout import Options
 
@@ -144,6 +146,7 @@ def remove(scope: "Scope", options: "Options", plugins: tuple[str, ...], everyth
 @json_option
 def status(user: bool, as_json: bool) -> None:
     """Show what is installed; exit 1 if it is out of step."""
+    pause_collector()
     scope = current_scope(user)
     from inspan.install import operations
 

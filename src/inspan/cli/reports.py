@@ -10,6 +10,7 @@ import click
 from inspan.cli.output import (
     at_most,
     count,
+    grouped,
     one_line,
     remark,
     say,
@@ -22,7 +23,8 @@ from inspan.cli.output import (
 
 if TYPE_CHECKING:
     from inspan.harnesses.report import Capability
-    from inspan.install.report import PluginReport, Report
+    from inspan.install.changes import Conflict
+    from inspan.install.report import PluginReport, Problem, Report
     from inspan.packages.model import Note, Privilege
 
 _NOUNS = {"skill": "skill", "agent": "agent", "mcp": "MCP server", "hook": "hook"}
@@ -86,8 +88,8 @@ def show_change(report: "Report", *, dry_run: bool) -> None:
 
 
 def show_warnings(report: "Report") -> None:
-    for conflict in report.conflicts:
-        warn(conflict.what, conflict.mend)
+    for text in grouped([(each.what, each.mend) for each in report.conflicts], "warning: "):
+        warn(text)
     for warning in report.warnings:
         warn(warning)
     for waiting in report.waiting:
@@ -102,10 +104,9 @@ def show_status(report: "Report") -> None:
     _show_paths(report, "missing or out of date:", "no longer wanted:")
     for warning in report.warnings:
         warn(warning)
-    for problem in report.problems:
-        say(with_hint(problem.what, problem.mend))
-    for conflict in report.conflicts:
-        say(with_hint(conflict.what, conflict.mend))
+    findings: list[Problem | Conflict] = [*report.problems, *report.conflicts]
+    for text in grouped((each.what, each.mend) for each in findings):
+        say(text)
     for plugin in report.plugins:
         if not plugin.approved:
             say(f"{plugin.name} is not approved")

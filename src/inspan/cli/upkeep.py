@@ -1,12 +1,11 @@
 """doctor, prune and completion."""
 
 import sys
-from itertools import groupby
 
 import click
 
 from inspan.cli.options import current_scope, dry_run_option, global_option, json_option
-from inspan.cli.output import at_most, count, say, say_json, with_hint
+from inspan.cli.output import count, grouped, say, say_json
 
 
 @click.command()
@@ -20,10 +19,9 @@ def doctor(user: bool, as_json: bool) -> None:
     if as_json:
         say_json({"findings": findings})
     else:
-        for (fault, mend), group in groupby(findings, lambda finding: (finding.fault, finding.mend)):
-            label, color = ("problem: ", "red") if fault else ("note: ", "cyan")
-            text = f"\n{'':{len(label)}}".join(at_most([finding.what for finding in group], 20))
-            say(with_hint(text, mend), label=label, color=color)
+        for label, color, fault in (("note: ", "cyan", False), ("problem: ", "red", True)):
+            for text in grouped([(each.what, each.mend) for each in findings if each.fault == fault], label):
+                say(text, label=label, color=color)
         if not any(finding.fault for finding in findings):
             say("No problems found.")
     sys.exit(1 if any(finding.fault for finding in findings) else 0)

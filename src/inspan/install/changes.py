@@ -228,12 +228,8 @@ class Differ:
     def _keep_private(self, name: str, place: str) -> list[str]:
         """The file's name, if it belongs in Git's exclude file."""
         changes, repository = self._changes, self._places.repository
-        if (
-            repository
-            and changes.rewrites
-            and changes.rewrites[-1].name == name
-            and repository.tracks(Path(place))
-        ):
+        edited = any(each.name == name and each.before is not None for each in changes.rewrites)
+        if repository and edited and repository.tracks(Path(place)):
             changes.warnings.append(
                 f"{name} is tracked by Git, and now has entries that need .inspan/: once you commit it, "
                 "guarded tools are blocked in every clone until `inspan install` has run there"
@@ -248,8 +244,10 @@ class Differ:
         from inspan.install.edits.reconcile import entry_id, reconcile
 
         owners = {entry_id(entry): (plugin, entry.component) for plugin, entry in entries}
-        borrow = {*self._old.borrowed.get(name, ())}
-        borrow |= {id for id, (plugin, _) in owners.items() if plugin in self._new_plugins}
+        borrow = {id for id, (plugin, _) in owners.items() if plugin in self._new_plugins}
+        if borrow:  # Several plugins may want one setting, and it came with the clone if an earlier one does.
+            borrow -= {entry_id(entry) for plugin, entry in entries if plugin not in self._new_plugins}
+        borrow.update(self._old.borrowed.get(name, ()))
         before = read_if_present(place)
         # Our part of the exclude file outlives `git clean`, which takes its receipt away.
         reclaim = name == EXCLUDE and receipt is None

@@ -1,5 +1,6 @@
 """One scope as it is on disk, and the one path by which any command brings it in step."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
@@ -46,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 class Checkout:
     def __init__(self, scope: Scope, options: Options) -> None:
+        scope.check_paths()
         self.scope, self.options = scope, options
         self._project_bytes = read_if_present(scope.project_file)
         self._lock_bytes = read_if_present(scope.lock_file)
@@ -161,7 +163,8 @@ class Checkout:
             for plugin in unapproved:
                 trust.approve(scope.home, plugin.pin.digest, plugin.privileges)
                 plugin.approved = True
-            if changes.updates or changes.rewrites or changes.receipts != receipts:
+            exposed = pins and not os.path.lexists(scope.state / ".gitignore")
+            if changes.updates or changes.rewrites or changes.receipts != receipts or exposed:
                 backups = apply(scope, places, changes, planner.files)
                 report.backups = scope.name_of(backups) if backups else None
             tidy(scope)

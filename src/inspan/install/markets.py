@@ -88,10 +88,15 @@ class Opener:
     def locate(self, source: str) -> "Path | Remote":
         if source == BUNDLED:
             return Path(__file__).parent.parent / "bundled"
-        if os.path.isdir(folder := self._base / os.path.expanduser(source)):
+        folder = self._base / os.path.expanduser(source)
+        if os.path.isdir(folder) and not _is_git_folder(folder):
             return folder.resolve()
         from inspan.install.git import parse_remote
 
+        # A path is fetched from when it has a ref, or is a repository with no files checked out.
+        path, _, ref = source.partition("#")
+        if path and os.path.isdir(folder := self._base / os.path.expanduser(path)):
+            source = f"{folder.resolve().as_uri()}#{ref}"
         if remote := parse_remote(source):
             return remote
         raise InspanError(
@@ -141,6 +146,10 @@ class Opener:
         if refresh and str(remote) not in self._refreshed:
             return None
         return (read_if_present(self._head(remote)) or b"").decode() or None
+
+
+def _is_git_folder(folder: Path) -> bool:
+    return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
 
 
 def last_fetched_commits(home: Path) -> set[str]:

@@ -72,6 +72,12 @@ class Scope(Struct, frozen=True):
         """A path as plans and receipts spell it."""
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
+    def check_paths(self) -> None:
+        """Both folders are named in JSON and TOML files, which hold only Unicode."""
+        for folder in (self.root, self.home):
+            if any("\ud800" <= character <= "\udfff" for character in str(folder)):
+                raise InspanError(f"the path {folder} is not UTF-8", hint="rename that folder")
+
     def check_writable(self) -> None:
         if self.user:
             return

@@ -23,7 +23,6 @@ class Ledger(Struct):
     borrowed: list[str] = []
     conflicts: list[Conflict] = []
     adopted: list[Mark] = []
-    forced: bool = False
 
     def record(self, id: str) -> None:
         self.receipt.entries[id] = self.want[id]
@@ -43,7 +42,6 @@ class Ledger(Struct):
         is not is the user's from now on.
         """
         if self.force:
-            self.forced = True
             return True
         old = self.had.get(was or id)
         if old and id in self.want:

@@ -26,8 +26,6 @@ class Outcome(Struct, frozen=True):
     """None when there is to be no file."""
     receipt: SharedReceipt | None
     conflicts: list[Conflict]
-    forced: bool
-    """Something of the user's was overwritten or removed, so the old file needs a backup."""
     borrowed: list[str]
 
 
@@ -84,9 +82,7 @@ def reconcile(
     if not (receipt.made_file and re.fullmatch(empty, text)):
         bom = BOM_UTF8 if current and current.startswith(BOM_UTF8) else b""
         data = bom + text.encode("utf-8", errors)
-    return Outcome(
-        data, receipt if receipt.entries else None, ledger.conflicts, ledger.forced, ledger.borrowed
-    )
+    return Outcome(data, receipt if receipt.entries else None, ledger.conflicts, ledger.borrowed)
 
 
 def _marks(path: str, want: Sequence[Entry]) -> dict[str, Mark]:
