@@ -78,7 +78,10 @@ def adopt(receipts: Receipts, places: Places, owned: Iterable[Owned], entries: I
         present = reconcile(name, data, None, list(wanted.values()), borrow=wanted).borrowed
         if receipt := reconcile(name, data, None, [wanted[id] for id in present]).receipt:
             names += [] if name in receipts.shared else [name]
-            receipts.shared.setdefault(name, receipt).entries |= receipt.entries
+            mine = receipts.shared.setdefault(name, receipt)
+            known = {mark.key[:depth] for mark in mine.entries.values() for depth in range(len(mark.key) + 1)}
+            mine.made = sorted({*mine.made} | {*receipt.made} - known)
+            mine.entries |= receipt.entries
     receipts.folders = sorted({*receipts.folders, *holders(names)})
 
 
