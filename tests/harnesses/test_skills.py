@@ -159,3 +159,10 @@ def test_names_are_unique_whatever_the_order():
         assert names == assign_names(dict(chance.sample(list(outlines.items()), 5)))
         delivered = [named.delivered for plugin in outlines for named in names.of(plugin)]
         assert len(set(delivered)) == 10 and "plan" not in delivered and max(map(len, delivered)) <= 64
+
+
+@pytest.mark.parametrize("path", ["agents", "agents/openai.yaml/note"])
+def test_no_file_stands_in_the_way_of_the_policy(path):
+    files = {"skills/x/SKILL.md": skill(invoke={"model": False}), f"skills/x/{path}": "A."}
+    delivered = {each for each in Planned(standard("p", files)).files if each.startswith(".agents/")}
+    assert delivered == {".agents/skills/p-x/SKILL.md", ".agents/skills/p-x/agents/openai.yaml"}

@@ -120,3 +120,12 @@ def test_what_waits_is_read_from_each_harnesses_own_records(world):
     assert ["subdirectory" in each.what for each in waiting(target_of(world), kinds)] == [True]
     write(world.home, dict.fromkeys(records, "[not what it should be"))
     assert waiting(target_of(world), kinds) == found
+
+
+def test_more_skills_than_a_harness_lists_are_reported(world):
+    world.add("flow@m", harness="copilot")
+    write(world.project, {f".agents/skills/s{number}/SKILL.md": "" for number in range(139)})
+    copilot = target_of(world, harnesses=["copilot"])
+    assert not waiting(copilot, {"skill"})
+    write(world.project, {".agents/skills/one-more/SKILL.md": ""})
+    assert "leaves some out" in waiting(copilot, {"skill"})[0].what

@@ -29,9 +29,10 @@ def test(plugin: str, harnesses: list[str] | None, trust: bool, as_json: bool) -
     """
     from inspan.lab import subjects
     from inspan.lab.examine import examine
+    from inspan.packages.folder import from_folder
 
     if Path(plugin).is_dir():
-        package = subjects.from_folder(Path(plugin))
+        package = from_folder(Path(plugin))
     else:
         checkout = current_checkout(user=False)
         package = subjects.from_market(checkout, plugin, lambda each: ask_approval([each], trusted=trust))

@@ -42,6 +42,9 @@ def ready(skill: Skill, package: Package, references: References) -> ReadySkill:
     fields = {"name": name, "description": description, **_fields(skill, references)}
     files["SKILL.md"] = File(document(fields, body))
     if not skill.model_invocable:
+        # Hiding wins over a file in the policy's way, which stays in the plugin's own folder.
+        for inside in [each for each in files if each == "agents" or each.startswith(f"{_CODEX_POLICY}/")]:
+            del files[inside]
         files[_CODEX_POLICY] = _hidden_from_codex(files.get(_CODEX_POLICY))
     return ReadySkill(skill, name, description, body, Folder(path=path, files=files))
 

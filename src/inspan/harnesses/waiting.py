@@ -6,9 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from inspan.harnesses.target import Target, read_settings, user_folder
+from inspan.harnesses.target import SKILLS, Target, read_settings, user_folder
 
 _Findings = Iterator[tuple[str, str]]
+_ROOM_FOR_SKILLS = {"codex": 250, "copilot": 140}
 
 
 class Waiting(Struct, frozen=True):
@@ -24,6 +25,14 @@ def waiting(target: Target, kinds: Collection[str]) -> list[Waiting]:
         if kinds and harness in target.harnesses and not target.user:
             folder = user_folder(harness, Path.home())
             found += [Waiting(harness, *each) for each in check(Path(target.root), folder, set(kinds))]
+    for harness, room in _ROOM_FOR_SKILLS.items():
+        if (
+            "skill" in kinds
+            and harness in target.harnesses
+            and _offers_more_than(room, Path(target.root, SKILLS))
+        ):
+            what = f"with more than about {room} skills, it leaves some out of the model's list"
+            found.append(Waiting(harness, what, "take fewer, with --only or --exclude"))
     if "hook" in kinds:
         from inspan.harnesses.hooking.approval import waiting_hooks
 
@@ -97,6 +106,17 @@ def _copilot(root: Path, folder: Path, kinds: set[str]) -> _Findings:
         )
     if "mcp" in kinds and (root / ".mcp.json").exists() and (root / ".github/mcp.json").exists():
         yield "it does not read .github/mcp.json beside .mcp.json", "move those servers into .mcp.json"
+
+
+def _offers_more_than(room: int, skills: Path) -> bool:
+    if not skills.is_dir() or len(folders := list(skills.iterdir())) <= room:
+        return False
+    # Every skill that we hide from the model has this file.
+    maybe_hidden = [folder / "SKILL.md" for folder in folders if (folder / "agents/openai.yaml").is_file()]
+    hidden = sum(
+        file.is_file() and b"disable-model-invocation: true" in file.read_bytes() for file in maybe_hidden
+    )
+    return len(folders) - hidden > room
 
 
 def _members(value: object) -> list[str]:

@@ -1,7 +1,6 @@
-"""The plugin that an author's command is about: a folder, or a marketplace's entry."""
+"""A marketplace's plugin as the subject of a test."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from inspan.errors import InspanError
 from inspan.install import catalog
@@ -10,20 +9,8 @@ from inspan.install.markets import BUNDLED_NAME
 from inspan.install.report import PluginReport
 from inspan.install.trust import is_approved
 from inspan.packages.model import Package
-from inspan.packages.names import MAX_NAME, is_safe_name, slug
 from inspan.packages.privileges import privileges
 from inspan.packages.read import read_package
-from inspan.packages.scan import read_tree
-
-
-def from_folder(folder: Path) -> Package:
-    tree = read_tree(folder)
-    package = read_package(slug(folder.resolve().name[:MAX_NAME]) or "plugin", tree)
-    if package.manifest is None and not package.components:
-        raise InspanError(f"{folder} is not a plugin", hint="give the folder that holds plugin.json")
-    if package.manifest_name and is_safe_name(package.manifest_name):
-        return read_package(package.manifest_name, tree)
-    return package
 
 
 def from_market(checkout: Checkout, spec: str, approve: Callable[[PluginReport], bool]) -> Package:
