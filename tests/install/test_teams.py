@@ -122,6 +122,15 @@ def test_a_plugin_that_left_its_marketplace_holds_up_no_update(clone):
     assert clone.has(".agents/skills/other-x") and "Newer." in clone.read("AGENTS.md")
 
 
+@pytest.mark.parametrize("changes, code", [({}, 0), (NEWER, 1)])
+def test_rewritten_history_still_serves_the_locked_bytes_and_no_others(clone, changes, code):
+    shutil.rmtree(clone.market / ".git")
+    write(clone.market, {"README.md": "A new history."})
+    release(clone, flow=changes)
+    ran = clone.run("install", "--frozen", "--trust", code=code)
+    assert "has no commit" in ran.err if code else "Of flow" in clone.read(".agents/skills/flow-x/SKILL.md")
+
+
 def test_a_merge_conflict_in_the_lock_is_called_one(clone):
     write(clone.project, {"inspan.lock": clone.read("inspan.lock") + "<<<<<<< HEAD\n=======\n>>>>>>> a\n"})
     assert "inspan.lock has an unfinished merge" in clone.run("install", code=1).err

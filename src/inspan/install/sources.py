@@ -31,9 +31,27 @@ class Sources:
 
     def restore(self, pins: Mapping[str, Pin]) -> None:
         """Put the pinned bytes in the store, or fail."""
-        for name, found in self._take(pins, refresh=False).items():
-            if found.digest != pins[name].digest:
-                raise _mismatch(name, pins[name], found)
+        try:
+            taken = self._take(pins, refresh=False)
+        except InspanError as error:
+            if not (recovered := self._from_newest(pins, error)):
+                raise
+            self.restore({name: pin for name, pin in pins.items() if name not in recovered})
+        else:
+            for name, found in taken.items():
+                if found.digest != pins[name].digest:
+                    raise _mismatch(name, pins[name], found)
+
+    def _from_newest(self, pins: Mapping[str, Pin], error: InspanError) -> list[str]:
+        """After history is rewritten, the newest commit will do for a lost one if the bytes are the same."""
+        from inspan.install.git import MissingCommit
+
+        if not isinstance(error, MissingCommit):
+            return []
+        lost = {name: pin for name, pin in pins.items() if error.commit in (pin.commit, pin.remote_commit)}
+        newest = self.pin({name: pin.source for name, pin in lost.items()}, refresh=True, optional=lost)
+        same = [name for name, pin in newest.items() if pin.digest == lost[name].digest]
+        return same if len(same) == len(lost) else []
 
     def tree(self, name: str, pin: Pin) -> Tree:
         if (tree := self._store.get(pin.digest)) is not None:

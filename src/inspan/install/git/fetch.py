@@ -32,6 +32,15 @@ class Checkout(Struct, frozen=True):
     commit: str
 
 
+class MissingCommit(InspanError):
+    def __init__(self, remote: Remote, commit: str) -> None:
+        super().__init__(
+            f"{remote.public_url} has no commit {commit}",
+            hint="its history may have changed: name another ref, or pin it again with `inspan update`",
+        )
+        self.commit = commit
+
+
 def checkout(remote: Remote, commit: str | None, cache: Path) -> Checkout:
     """The files of `commit` or, without one, of what the remote's ref names now."""
     wanted = _wanted(remote, commit)
@@ -143,10 +152,7 @@ def _fetch(git: Git, remote: Remote, wanted: str) -> str:
     try:
         return git.run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").strip()
     except InspanError:
-        raise InspanError(
-            f"{remote.public_url} has no commit {wanted}",
-            hint="its history may have changed: name another ref, or pin it again with `inspan update`",
-        ) from None
+        raise MissingCommit(remote, wanted) from None
 
 
 def _sweep(cache: Path) -> None:
