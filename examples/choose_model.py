@@ -6,6 +6,7 @@ For a local server or a gateway, set INSPAN_URL too: INSPAN_MODEL=local:llama3.1
 import os
 
 from inspan import Endpoint, Models, Plugin
+from inspan.models.providers import PROVIDERS
 from inspan.testing import ScriptedModel
 
 
@@ -15,12 +16,7 @@ def choose_model(*script, then=None) -> Plugin:
         return ScriptedModel(*script, then=then).plugin
     provider, url = model.partition(":")[0], os.environ.get("INSPAN_URL")
     print(f"Model: {model}, a real one.")
-    is_local = url and provider not in (
-        "anthropic",
-        "openai",
-        "openai-codex",
-        "google",
-        "opencode",
-        "opencode-go",
-    )
-    return Models(model=model, endpoints={provider: Endpoint(url=url)} if is_local else {})
+    is_local = url and provider not in PROVIDERS  # A provider's key must not go to a local server.
+    endpoints = {provider: Endpoint(url=url)} if is_local else {}
+    # A tiny local model may never stop by itself.
+    return Models(model=model, endpoints=endpoints, max_output_tokens=300 if is_local else None)

@@ -10,7 +10,7 @@ from textwrap import shorten
 
 from choose_model import choose_model
 
-from inspan import Agent, InspanError, LanguageModel, Packages, Use, Workspace
+from inspan import Agent, InspanError, LanguageModel, Loop, Packages, Use, Workspace
 from inspan.testing import call
 
 HARNESSES = "claude,codex,opencode"
@@ -37,7 +37,7 @@ async def one_turn(project: Path, env: dict[str, str]) -> None:
     model = choose_model(*SCRIPT)
     async with Agent.define([model]) as provider:
         services = [Use[LanguageModel](provider.get(LanguageModel))]
-        plugins = [Packages(), Workspace(only=["read", "search"])]
+        plugins = [Loop(max_steps=8), Packages(), Workspace(only=["read", "search"])]
         agent = Agent.define(plugins, services=services, workspace=project, env=env)
         print(f"\n> {PROMPT}\n")
         async with agent, agent.stream(PROMPT) as events:

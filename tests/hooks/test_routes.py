@@ -56,8 +56,8 @@ def test_vendor_routes(target):
     def runs(package):
         return set(HARNESSES) - where("unsupported", package, target)
 
-    assert runs(vendor(event="SessionStart")) == {"claude", "codex", "copilot"}
-    assert runs(vendor(matcher="Read|Grep")) == {"claude", "copilot"}
+    assert runs(vendor(event="SessionStart")) == {"claude", "codex", "copilot", "inspan"}
+    assert runs(vendor(matcher="Read|Grep")) == {"claude", "copilot", "inspan"}
     assert runs(vendor(event="UserPromptExpansion")) == {"claude"}
     assert runs(vendor({"type": "prompt", "prompt": "Is it safe?"})) == {"claude"}
     assert runs(vendor({"command": "true", "if": "Bash(git *)"})) == {"claude"}

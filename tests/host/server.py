@@ -7,6 +7,7 @@ import sys
 import time
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+MODERN = "2026-07-28"
 NAMES = ["facts", "picture", "fail", "die", "hang", "a.b", "a_b", "long" * 30]
 
 if "hang" in sys.argv:
@@ -33,7 +34,13 @@ def answer(name):
 
 
 for request in map(json.loads, sys.stdin):
-    if request["method"] == "initialize":
+    if request["method"] == "initialize" and "modern" in sys.argv:
+        error = {"code": -32022, "message": "too old", "data": {"supported": [MODERN], "requested": "old"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+        continue
+    if request["method"] == "server/discover" and "modern" in sys.argv:
+        result = {"supportedVersions": [MODERN], "capabilities": {"tools": {}}}
+    elif request["method"] == "initialize":
         info = {"name": "test", "version": "1"}
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
         result["instructions"] = "Ask for facts first."
@@ -45,4 +52,6 @@ for request in map(json.loads, sys.stdin):
         result = answer(request["params"]["name"])
     else:
         continue
+    if "modern" in sys.argv:
+        result |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

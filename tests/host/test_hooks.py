@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 
 import pytest
 
@@ -60,6 +61,15 @@ async def test_ask_goes_to_the_approver_and_is_denied_without_one(proofs, answer
     )
     assert proofs.has("asked") == bool(answer)
     assert asked == ([] if answer is None else ["touch asked"])
+
+
+async def test_an_unapproved_claude_guard_denies_and_does_not_run(proofs):
+    proofs.run("remove", "proof")
+    shutil.rmtree(proofs.home / ".inspan/approvals")
+    model, (denied, read) = await play(proofs.project, shell("true"), call("read", path="inspan.toml"))
+    assert "vendor: its hook is not approved" in denied.text
+    assert not read.is_error
+    assert "the session has started" not in sent(model.requests[0])
 
 
 async def test_allow_skips_the_question_and_silence_does_not(proofs):
@@ -125,6 +135,14 @@ async def test_a_claude_hooks_answers(world, answer, told):
     _, [result] = await play(world.project, shell("echo it ran"), packages=packages)
     assert told in result.text
     assert result.is_error == bool(answer)
+
+
+async def test_what_a_hook_adds_to_a_prompt_is_not_a_skills_argument(world):
+    write(world.root / "v", {"commands/go.md": "Do [$ARGUMENTS]."})
+    packages = claude_plugin(world, hook("echo context", "UserPromptSubmit"))
+    model, _ = await play(world.project, prompt="/v-go it", packages=packages)
+    assert "Do [it]." in sent(model.requests[0])
+    assert "<hook>\ncontext" in sent(model.requests[0])
 
 
 async def test_a_claude_hook_can_refuse_a_prompt(world):

@@ -71,6 +71,14 @@ def test_json_is_one_event_a_line_and_an_image_is_attached(world):
     assert "data:image/png;base64" in str(server.requests[0].body)
 
 
+def test_a_reader_that_leaves_ends_the_turn_quietly(world):
+    with MockServer([MockReply("word " * 2000, pause=0.05)]) as server:
+        child = world.spawn("run", "hi", "-m", "local:m", "--url", server.url, stderr=subprocess.PIPE)
+        assert child.stdout.read(4) == "word"
+        child.stdout.close()
+        assert (child.wait(30), child.stderr.read()) == (1, "")
+
+
 def test_only_config_defines_the_agent(world):
     with MockServer(["ok"]) as server:
         options = {"model": "own:m", "endpoints": {"own": {"url": server.url}}}
@@ -179,6 +187,8 @@ def test_the_chat_asks_stops_and_keeps_its_session(world):
             chat.expect(ready, "second\r")
             chat.expect("slow", "\x03")
             chat.expect("stopped")
+            chat.expect(ready, "/model locl:other\r")
+            chat.expect("did you mean local")
             chat.expect(ready, "/model local:other\r")
             chat.expect("The model is local:other")
             chat.expect(ready, "third\r")

@@ -72,6 +72,12 @@ async def test_servers_that_fail_or_hang_are_reported_and_the_rest_go_on(world):
     assert ends(next(world.home.rglob("hung")).read_text())
 
 
+async def test_a_server_of_the_protocol_without_a_handshake(world):
+    given = packages(world, with_servers(s=stdio("modern")))
+    _, [result] = await play(world.project, call("mcp__p-s__a_b"), packages=given)
+    assert result.text == "a_b"
+
+
 async def test_a_server_that_dies_is_started_again_and_a_hung_call_ends(world):
     calls = [call(f"mcp__p-s__{name}") for name in ("die", "a_b", "hang")]
     _, (died, again, hung) = await play(world.project, *calls, packages=packages(world, call_timeout=1))

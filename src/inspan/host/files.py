@@ -31,7 +31,9 @@ def content_of(name: str, data: bytes) -> str | Media:
 
 class Files:
     def __init__(self, root: Path, home: Path, limit: int) -> None:
-        self.root, self.home, self._limit = root, home, limit
+        self.root, self._limit = root, limit
+        # A workspace that was put inside inspan's home holds none of the home's own files.
+        self.home = root / ".inspan" / "runtime" if home in root.parents else home
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
         """The real place, which links cannot lead out of the workspace."""

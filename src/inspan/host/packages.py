@@ -77,7 +77,7 @@ class Packages(Plugin):
                 served = servers.origins
             if (skills := Skills(mounts)).by_name:
                 loaded.commands = skills.commands()
-                loaded.hooks.append(skills)
+                loaded.hooks.insert(0, skills)  # What hooks add to a prompt is no part of its arguments.
                 loaded.tools.append(skills.tool())
                 texts.append(skills.listing())
             if (subagents := Subagents(mounts, served)).by_name:

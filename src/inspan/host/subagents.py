@@ -9,7 +9,6 @@ from inspan.errors import nearest
 from inspan.harnesses.abilities import limits_of
 from inspan.harnesses.builtin import TOOL_ABILITIES
 from inspan.host.mounts import Mount
-from inspan.memory.previews import READ_TOOL
 from inspan.packages.model import Agent
 
 
@@ -63,7 +62,6 @@ class Subagents:
                 server, name = self._served[each.name]
                 return bool({("*", "*"), (server, "*"), (server, name)}.intersection(limits.server_tools))
             is_answer = turn.output is not None and each is turn.output.tool
-            unlisted = (tools is None or "*" in tools) and each.name not in barred and not is_answer
-            return unlisted or each.name == READ_TOOL
+            return (tools is None or "*" in tools) and each.name not in barred and not is_answer
 
         return list(filter(is_allowed, turn.tools.values()))

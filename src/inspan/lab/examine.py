@@ -14,7 +14,6 @@ from inspan.harnesses.target import HARNESSES, NOT_RUN, NOT_RUN_NOTE
 from inspan.install.report import PluginReport
 from inspan.lab import builtin
 from inspan.lab.cases import Case, read_cases
-from inspan.lab.clis import RECIPES
 from inspan.lab.network import allow_isolation
 from inspan.lab.observe import Observation, Observer, Outcome, Silent
 from inspan.lab.scratch import Cli, Scratch
@@ -68,9 +67,7 @@ def examine(
 
 
 def _absent(harness: str) -> Run:
-    drivable = any(recipe.harness == harness for recipe in RECIPES.values())
-    why = "it is not on PATH" if drivable else NOT_RUN_NOTE if harness in NOT_RUN else "it has no driver"
-    return Run(harness, harness, "not run", why)
+    return Run(harness, harness, "not run", NOT_RUN_NOTE if harness in NOT_RUN else "it is not on PATH")
 
 
 def _run(scratch: Scratch, cli: Cli, package: Package, cases: list[Case], harnesses: list[str]) -> Run:

@@ -19,7 +19,9 @@ FOLDER = Path(__file__).parents[3] / ".scratch" / "published" / VERSION
 # It has no option for its address, and would listen on every one.
 LOOPBACK_ONLY = """data:text/javascript,import net from "node:net";
 const listen = net.Server.prototype.listen;
-net.Server.prototype.listen = function (port, ...rest) { return listen.call(this, port, "127.0.0.1", ...rest) }"""
+net.Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest);
+};"""
 
 
 @pytest.fixture(scope="session")

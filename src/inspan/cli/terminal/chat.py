@@ -22,6 +22,7 @@ from inspan.core import Agent, ModelCatalog
 from inspan.errors import InspanError, nearest
 from inspan.home import inspan_home
 from inspan.host import LoadedPackages
+from inspan.models.providers import split_selection
 
 _COMMANDS = {
     "help": "Show these commands",
@@ -153,18 +154,15 @@ class Chat(Completer):
             say("No skill matches. `inspan search` finds plugins, and `inspan add` installs one.")
 
     async def _change_model(self, selection: str) -> None:
-        setup, before = self._setup, self._setup.model
-        if selection:
-            setup.model = selection
-            try:
-                agent = setup.define(self._screen.approve)
-            except InspanError:
-                setup.model = before
-                raise
-            await self._start(agent)
-        self._screen.note(
-            f"The model is {setup.model}.{'' if selection else ' /model and Tab lists others.'}"
-        )
+        setup = self._setup
+        if not selection:
+            return self._screen.note(f"The model is {setup.model}. Type /model and a space to see others.")
+        provider, known = split_selection(selection)[0], {name.partition(":")[0] for name in self._models}
+        if provider not in (known := known | setup.endpoints.keys()):
+            raise InspanError(f"there is no provider {provider!r}", hint=nearest(provider, known))
+        setup.model = selection
+        await self._start(setup.define(self._screen.approve))
+        return self._screen.note(f"The model is {selection}.")
 
     async def _turn(self, line: str) -> None:
         images, self._setup.images = self._setup.images, []

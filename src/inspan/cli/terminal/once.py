@@ -12,7 +12,7 @@ import msgspec
 from inspan.cli.output import remark, warn
 from inspan.cli.terminal.setup import Setup
 from inspan.cli.terminal.view import View, can_ask
-from inspan.core import Approver, Event, TurnResult
+from inspan.core import Approver, Event, Turn, TurnResult
 
 INTERRUPTED = 130
 _STOPS = {
@@ -50,6 +50,8 @@ def run_once(setup: Setup, prompt: str, *, as_json: bool) -> int:
     except KeyboardInterrupt:
         remark(f"stopped; continue with `inspan run --session {setup.session}`")
         return INTERRUPTED
+    except asyncio.CancelledError:
+        return 1
 
 
 async def _answer(setup: Setup, prompt: str, as_json: bool) -> int:
@@ -65,14 +67,21 @@ async def _answer(setup: Setup, prompt: str, as_json: bool) -> int:
     def hear(event: Event) -> None:
         nonlocal unasked
         unasked |= event.type == "tool.ended" and event.result.text.endswith("nobody to ask.")
-        if as_json:  # In ASCII, so that it holds no control code of any kind.
-            click.echo(json.dumps({**msgspec.to_builtins(event), "session": setup.session}))
-
-    async with setup.define(approver) as agent:
-        if not as_json:
-            agent.subscribe(view)
         try:
-            result = await agent.turn(prompt, session=setup.session, attachments=setup.images, on_event=hear)
+            if not as_json:
+                view(event)
+            elif not Turn.current().depth:  # In ASCII, so that it holds no control code of any kind.
+                click.echo(json.dumps({**msgspec.to_builtins(event), "session": setup.session}))
+        except BrokenPipeError:  # The reader has left, as `head` does.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if task:
+                task.cancel()
+
+    task = asyncio.current_task()
+    async with setup.define(approver) as agent:
+        agent.subscribe(hear)
+        try:
+            result = await agent.turn(prompt, session=setup.session, attachments=setup.images)
         finally:
             view.end_text()
     if not as_json:

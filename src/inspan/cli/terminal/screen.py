@@ -2,16 +2,19 @@
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import unified_diff
+from typing import ClassVar
 
 import click
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
-from rich.markdown import Markdown
+from rich.markdown import Heading, Markdown
+from rich.padding import Padding
 from rich.segment import Segment
 from rich.spinner import Spinner
 from rich.text import Text
@@ -25,6 +28,14 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 _ALWAYS = {"write": "writes and edits", "edit": "writes and edits"}
 
 
+class _Heading(Heading):
+    LEVEL_ALIGN: ClassVar = {**Heading.LEVEL_ALIGN, "h1": "left"}
+
+
+class _Markdown(Markdown):
+    elements: ClassVar = {**Markdown.elements, "heading_open": _Heading}
+
+
 class _Prose:
     """Markdown, escaped after it is rendered, since an entity can spell a control code."""
 
@@ -32,7 +43,7 @@ class _Prose:
         self._text, self._height = text, height
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")
+        markdown = _Markdown("", hyperlinks=False, code_theme="ansi_dark")
         markdown.parsed = _PARSER.parse(self._text)
         lines = console.render_lines(markdown, options.update(height=None), pad=False)
         while lines and not any(segment.text.strip() for segment in lines[0]):
@@ -87,7 +98,8 @@ class Screen(View):
         if self._held is not None:
             self._held.append((text, color))
             return
-        self.console.print(Text(safe(text), color or "dim"))
+        indent = len(text) - len(text := text.lstrip(" "))
+        self.console.print(Padding(Text(safe(text), color or "dim"), (0, 0, 0, indent), expand=False))
         self._spaced = False
 
     async def approve(self, call: ToolCall, reason: str) -> bool:
@@ -103,8 +115,9 @@ class Screen(View):
         self._stop()
         for line, color in _details(call):
             self.console.print(Text(safe(line), color), soft_wrap=True)
+        self._shown, self._spaced = (Turn.current().session, call.id), False
         if reason:
-            self.note(reason, "yellow")
+            self.note(f"  {reason}", "yellow")
         question = "Allow? [y]es, [N]o" + ("" if reason else f", [a]lways for {safe(kind)}") + ": "
         asking: PromptSession[str] = PromptSession(
             output=create_output(sys.stderr), interrupt_exception=click.Abort, erase_when_done=True
@@ -117,8 +130,6 @@ class Screen(View):
         except EOFError:
             answer = "n"
         except click.Abort:
-            import signal
-
             signal.raise_signal(signal.SIGINT)  # The prompt took the key that stops the turn.
             answer = "n"
         finally:
@@ -132,6 +143,8 @@ class Screen(View):
         return always or answer in ("y", "yes")
 
     def _print_prose(self, text: str) -> None:
+        if self._live:  # Or it would draw the same text again below.
+            self._live.refresh()
         if not self._spaced:
             self.console.print()
         self.console.print(_Prose(text))
@@ -159,9 +172,9 @@ def _details(call: ToolCall) -> Iterator[tuple[str, str]]:
     """All of a call, since the part that is left out could be the one that matters."""
     arguments = dict(call.arguments)
     if call.name == "shell" and isinstance(arguments.get("command"), str):
-        yield f"$ {arguments.pop('command')}", "bold"
+        yield f"• shell {arguments.pop('command')}", "bold cyan"
     elif call.name in _ALWAYS and "path" in arguments:
-        yield f"{call.name} {arguments.pop('path')}", "bold"
+        yield f"• {call.name} {arguments.pop('path')}", "bold cyan"
         old, new = (
             str(arguments.pop("old", "")),
             str(arguments.pop("new", "")) + str(arguments.pop("content", "")),
@@ -170,7 +183,7 @@ def _details(call: ToolCall) -> Iterator[tuple[str, str]]:
         for line in list(unified_diff(before, after, n=len(before), lineterm=""))[3:]:
             yield f"  {line}", {"+": "green", "-": "red"}.get(line[0], "dim")
     else:
-        yield call.name, "bold"
+        yield f"• {call.name}", "bold cyan"
     for name, value in arguments.items():
         yield f"  {name}: {json.dumps(value, ensure_ascii=False)}", ""
 

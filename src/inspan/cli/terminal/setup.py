@@ -21,18 +21,15 @@ from inspan.models.providers import PROVIDERS, split_selection
 
 _SYSTEM = """You are a coding agent in a terminal, working in {folder} on {platform}. Today is {today}.
 Use your tools to look before you answer or change anything. Be brief, and write Markdown."""
-_WAYS = """choose one of these ways, and pass it as --model or set INSPAN_MODEL
-
-  A provider, with an API key (or with ANTHROPIC_API_KEY, OPENAI_API_KEY,
-  GEMINI_API_KEY or OPENCODE_API_KEY set):
-    inspan login anthropic
-    inspan run --model anthropic:claude-sonnet-5
-  A ChatGPT subscription:
-    inspan login openai-codex
-  A local server or a gateway:
-    inspan run --model local:llama3.1 --url http://localhost:11434/v1
-
-  `inspan models` lists the models that inspan knows."""
+_WAYS = """pass --model, or set INSPAN_MODEL, in one of these ways.
+With an API key, stored or in ANTHROPIC_API_KEY and its like:
+  inspan login anthropic
+  inspan run --model anthropic:claude-sonnet-5
+With a ChatGPT subscription:
+  inspan login openai-codex
+With a local server or a gateway:
+  inspan run --model local:llama3.1 --url http://localhost:11434/v1
+`inspan models` lists the providers and their models."""
 
 
 class _Config(Struct, rename="camel", forbid_unknown_fields=True):
@@ -71,13 +68,17 @@ class Setup:
         self.model, self.images, self._yes = model or "", images, yes
         self.session = session or new_session()
         self._config = _read_config(config) if config else _Config()
-        self._endpoints: dict[str, dict[str, Any]] = {}
+        self.endpoints: dict[str, Any] = dict(self._configured("endpoints", {}))
         if model:
             provider = split_selection(model)[0]
             # A variable that was set for a local model must not redirect a provider's key.
-            known = provider in PROVIDERS or provider in self._configured("endpoints", {})
+            known = provider in PROVIDERS or provider in self.endpoints
             if url := url or (None if known else os.environ.get("INSPAN_URL")):
-                self._endpoints[provider] = {"url": url, **({"images": True} if images else {})}
+                own = self.endpoints.get(provider)
+                self.endpoints[provider] = {
+                    **(own if isinstance(own, dict) else {"images": True}),
+                    "url": url,
+                }
 
     def check(self) -> None:
         """Settle the model, before anything starts."""
@@ -103,10 +104,7 @@ class Setup:
             if entry.get("plugin") == "workspace":
                 entry["options"] = {"ask": True, **options}
             elif entry.get("plugin") == "models" and self.model:
-                endpoints = dict(self._configured("endpoints", {}))
-                for name, given in self._endpoints.items():
-                    endpoints[name] = own | given if isinstance(own := endpoints.get(name), dict) else given
-                entry["options"] = {**options, "model": self.model, "endpoints": endpoints}
+                entry["options"] = {**options, "model": self.model, "endpoints": self.endpoints}
         services: list[Use[Any]] = [Use[list[Hooks]]([_Yes()])] * self._yes
         default = _SYSTEM.format(folder=Path.cwd(), platform=sys.platform, today=date.today())
         return Agent.define(

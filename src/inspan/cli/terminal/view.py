@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import click
 
-from inspan.cli.output import one_line, safe
+from inspan.cli.output import count, one_line, safe
 from inspan.core import Event, TokenUsage, ToolCall, ToolResult, Turn
 
 _SUBJECTS = ("command", "query", "name", "path")
@@ -18,7 +18,9 @@ class View:
 
     def __init__(self) -> None:
         self._calls: dict[tuple[str, str], ToolCall] = {}
-        """Those that have not started."""
+        """Those that have not ended."""
+        self._shown: tuple[str, str] | None = None
+        """The call that the last line is about."""
         self._used: list[tuple[str, TokenUsage]] = []
         self._open_line = False
 
@@ -39,12 +41,16 @@ class View:
         elif event.type == "step.usage" and not event.subagent:
             self._used.append((event.model, event.usage))
         elif event.type == "tool.started":
-            del self._calls[turn.session, event.call.id]
-            self.note(f"{indent}• {describe(event.call)}", "cyan")
-        elif event.type == "tool.ended":
-            if never_ran := self._calls.pop((turn.session, event.result.call_id), None):
-                self.note(f"{indent}• {describe(never_ran)}", "cyan")
-            self.result(indent, event.result)
+            self._calls[turn.session, event.call.id] = event.call
+            self._show(turn, event.call)
+        elif event.type == "tool.ended" and (
+            call := self._calls.pop((turn.session, event.result.call_id), None)
+        ):
+            # Other calls may have started since, and then only a failure is worth naming this one again.
+            if event.result.is_error:
+                self._show(turn, call)
+            if self._shown == (turn.session, call.id):
+                self._show_result(indent, event.result)
         elif event.type == "turn.notice":
             self.note(f"{indent}• {one_line(event.message.text, 200)}", "yellow")
         elif event.type == "memory.compacted":
@@ -63,13 +69,23 @@ class View:
     def note(self, text: str, color: str | None = None) -> None:
         click.secho(safe(text), fg=color, dim=color is None, err=True)
 
-    def result(self, indent: str, result: ToolResult) -> None:
+    def _show(self, turn: Turn, call: ToolCall) -> None:
+        if self._shown != (turn.session, call.id):
+            self.note(f"{'  ' * turn.depth}• {describe(call, 78 - 2 * turn.depth)}", "cyan")
+            self._shown = turn.session, call.id
+
+    def _show_result(self, indent: str, result: ToolResult) -> None:
+        self._shown = None
+        lines = [*result.text.strip().splitlines(), *(f"[{image.media_type}]" for image in result.media)]
         if result.is_error:
             self.note(f"{indent}  {one_line(result.text, 300)}", "red")
+        elif result.name in ("read", "skill") and not result.media:
+            self.note(f"{indent}  {count(len(lines), 'line')}")
         else:
-            first, *rest = result.text.strip().splitlines() or [" ".join(m.media_type for m in result.media)]
-            more = f" (+{len(rest)} line{'s' * (len(rest) > 1)})" if rest else ""
-            self.note(f"{indent}  {one_line(first, 60 - len(indent))}{more}")
+            if len(lines) > 5:
+                lines[2:-2] = [f"… {len(lines) - 4:,} more lines"]
+            for line in lines:
+                self.note(f"{indent}  {one_line(line, 78 - len(indent))}")
 
     def close_turn(self, *more: str) -> None:
         """The closing line: the tokens since the last one, and their cost where it is known."""
@@ -82,12 +98,12 @@ class View:
             self.note(line)
 
 
-def describe(call: ToolCall) -> str:
+def describe(call: ToolCall, width: int) -> str:
     """A call in one line."""
     subjects = [str(call.arguments[key]) for key in _SUBJECTS if call.arguments.get(key)]
     if call.name.startswith("mcp__") or not subjects:
         subjects = [json.dumps(call.arguments, ensure_ascii=False)] if call.arguments else []
-    return one_line(" ".join([call.name, *subjects]), 74)
+    return one_line(" ".join([call.name, *subjects]), width)
 
 
 def can_ask() -> bool:
