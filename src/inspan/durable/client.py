@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from hashlib import sha256
 from typing import Literal
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -37,7 +38,13 @@ async def connect(address: str | None = None, *, namespace: str | None = None) -
         config = ClientConfig.load_client_connect_config()
         config["target_host"] = address = address or config.get("target_host") or "localhost:7233"
         config["namespace"] = namespace or config.get("namespace") or "default"
-        return await Client.connect(**config)
+        client = await Client.connect(**config)
+        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+        return client
+    except RPCError as error:
+        raise InspanError(
+            f"Temporal at {address} refused: {error}", hint="check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY"
+        ) from None
     except (RuntimeError, ValueError) as error:
         raise InspanError(
             f"cannot connect to Temporal at {address}: {error}",

@@ -15,6 +15,7 @@ from temporalio.worker import Worker
 from inspan.core import (
     Agent,
     History,
+    InspanError,
     SessionBusyError,
     SessionError,
     SessionLog,
@@ -45,6 +46,8 @@ async def serve(
     agent: Agent, client: Client, *, queue: str = DEFAULT_QUEUE, concurrency: int = 100, grace: float = 20
 ) -> AsyncIterator[None]:
     """Run an active agent's turns during the block. Then give them `grace` seconds, and hand the rest on."""
+    if not queue:
+        raise InspanError("the queue's name is empty", hint="give the one that clients submit to")
     turns = _Activities(agent)
     async with Worker(
         client,
@@ -88,9 +91,11 @@ class _Activities:
                 message.text, attachments=message.attachments, session=session, key=key, resumable=True
             )
         except Exception as error:
+            self._agent.get(SessionLog)  # Raises if the agent was closed, which is no fault of the turn.
             if isinstance(error, TransientError | SessionError) and activity.info().attempt < MAX_ATTEMPTS:
                 raise
-            logger.error("turn %r of session %r failed: %s", key, session, error)
+            is_bug = not isinstance(error, InspanError)
+            logger.error("turn %r of session %r failed: %s", key, session, error, exc_info=is_bug)
             return await self._end(session, key, "failed", encodable(f"{type(error).__name__}: {error}"))
         return await self._inbox.remove(session, key)
 

@@ -1,6 +1,7 @@
 """Durable turns on a worker in this process."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager
 
 import pytest
@@ -129,6 +130,17 @@ async def test_a_turn_that_outlasts_every_attempt_is_ended(serving, turns, monke
     assert result.outcome == "failed" and "no worker finished it" in result.reason
 
 
+async def test_closing_the_agent_hands_its_turn_on(serving, turns, client, dsn, queue):
+    gate = Gate()
+    turn = await turns.submit("Hi", session="s", key="k")
+    agent = Agent.define([ScriptedModel(call("wait")).plugin, PostgresSessions(dsn=dsn)], tools=[gate.wait])
+    async with agent, serve(agent, client, queue=queue):
+        await gate.reached.wait()
+        await agent.__aexit__()
+    async with serving(ScriptedModel("done")):
+        assert (await turn.result()).text == "done"
+
+
 async def test_a_prompt_that_a_hook_refuses_never_reaches_the_conversation(serving, turns, sessions):
     class Refuse(Hooks):
         async def on_prompt(self, message, turn):
@@ -202,8 +214,12 @@ async def test_a_long_history_continues_as_new_with_its_backlog(serving, turns, 
     assert first.workflow_execution_started_event_attributes.continued_execution_run_id
 
 
-async def test_an_absent_server_is_named(monkeypatch, tmp_path):
+async def test_an_absent_server_or_namespace_is_named(address, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "none.toml"))
+    with pytest.raises(InspanError, match="nope is not found"):
+        await connect(address, namespace="nope")
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(InspanError, match=f"cannot connect to Temporal at {address}"):
         await connect(address)
