@@ -1,6 +1,16 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("tests.world")
+
+
+@pytest.fixture(autouse=True)
+def _nothing_of_the_developers(tmp_path_factory, monkeypatch):
+    """No test meets the developer's own plugins, model or keys."""
+    monkeypatch.setenv("INSPAN_HOME", str(tmp_path_factory.getbasetemp() / "homes" / os.urandom(8).hex()))
+    for name in [name for name in os.environ if name.endswith("_API_KEY")] + ["INSPAN_MODEL", "INSPAN_URL"]:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""docs/commands.md is generated from the command line. `python -m tests.test_command_reference` rewrites it."""
+"""docs/commands.md is generated. `python -m tests.test_command_reference` writes it again."""
 
 from pathlib import Path
 
