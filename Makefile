@@ -24,7 +24,8 @@ check: $(READY)
 
 # Each of these runs one folder of tests/live, whose fixtures say what they need.
 test-harnesses test-recordings test-local-model test-proxy test-cluster test-published test-installed: $(READY)
-	$(BIN)/pytest -q tests/live/$(subst -,_,$(@:test-%=%))
+	$(BIN)/pytest -q $(WORKERS) tests/live/$(subst -,_,$(@:test-%=%))
+test-harnesses: WORKERS = -n 2 --dist worksteal
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)

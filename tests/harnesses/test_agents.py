@@ -83,3 +83,10 @@ def test_a_model_goes_only_where_it_means_something():
         "claude"
     ]
     assert "model" not in plan(model="GPT-5 (copilot)")[1]["claude"]
+
+
+def test_a_tool_that_is_denied_in_part_is_lost_whole_and_that_is_said():
+    agent = markdown(name="a", description="An agent.", disallowedTools="Bash(rm:*)")
+    delivery = Planned(vendor("p", {"agents/a.md": agent})).delivery("agent", "a")
+    assert delivery["claude"].route == "native"
+    assert delivery["gemini"].notes == ["it does not get these tools: Bash"]

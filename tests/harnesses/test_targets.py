@@ -42,18 +42,21 @@ def test_applying_a_plan_does_not_change_its_target(world, files, user):
 @pytest.mark.parametrize("own", ["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", "../CLAUDE.md"])
 def test_a_claude_md_made_later_puts_the_checkout_out_of_step_until_there_is_a_rule(world, own):
     world.add("flow@m", harness="claude")
-    assert "FLOWRULES" in world.read("AGENTS.md") and not world.has(".claude/rules")
+    assert "FLOWRULES" in world.read("AGENTS.md") and "@../../AGENTS.md" in world.read(
+        ".claude/rules/inspan.md"
+    )
     write(world.project, {own: "Mine.\n"})
     world.run("status", code=1)
     world.run("install")
     assert "FLOWRULES" in world.read(".claude/rules/inspan-flow.md")
+    assert not world.has(".claude/rules/inspan.md")
 
 
 def test_a_claude_md_that_is_agents_md_needs_no_rule(world):
     write(world.project, {"AGENTS.md": "Mine.\n"})
     (world.project / "CLAUDE.md").symlink_to("AGENTS.md")
     world.add("flow@m", harness="claude")
-    assert "FLOWRULES" in world.read("CLAUDE.md") and not world.has(".claude/rules")
+    assert "FLOWRULES" in world.read("CLAUDE.md") and not world.has(".claude/rules/inspan-flow.md")
 
 
 def test_instructions_go_where_the_users_settings_point(world):
@@ -129,3 +132,24 @@ def test_more_skills_than_a_harness_lists_are_reported(world):
     assert not waiting(copilot, {"skill"})
     write(world.project, {".agents/skills/one-more/SKILL.md": ""})
     assert "leaves some out" in waiting(copilot, {"skill"})[0].what
+
+
+@pytest.mark.parametrize(
+    ("harness", "file", "text"),
+    [
+        ("claude", ".claude/settings.json", {"disableAllHooks": True}),
+        ("copilot", ".claude/settings.json", {"disableAllHooks": True}),
+        ("gemini", ".gemini/settings.json", {"hooksConfig": {"enabled": False}}),
+        ("codex", "~/.codex/config.toml", "[features]\nhooks = false\n"),
+    ],
+)
+def test_a_setting_that_turns_hooks_off_is_reported(world, harness, file, text):
+    assert "no hook runs" not in world.add("guard@inspan", harness=harness).text
+    write(world.home if file.startswith("~") else world.project, {file.removeprefix("~/"): text})
+    assert f"{harness}: no hook runs" in world.run("install").text
+
+
+def test_copilot_is_said_to_run_no_hook_below_a_repositorys_root(world):
+    write(world.project, {"app/inspan.toml": "", ".git/keep": ""})
+    ran = world.run("-C", "app", "add", "guard@inspan", "--trust", "--harness", "copilot")
+    assert "only at a repository's root" in ran.text

@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from inspan.harnesses.target import HARNESSES
+from tests.harnesses.samples import marketplace, vendor
 from tests.hooks import proof
 
 FILES = {
@@ -143,6 +145,56 @@ def test_a_project_inside_another_does_not_hide_its_guards(project):
         assert project.answer("codex", shell_call("codex", command), cwd="inner")
 
 
+def test_nested_projects_fire_a_hook_once_and_each_entry_answers(project):
+    inner = Project(project.root / "inner", project.home)
+    inner.root.mkdir()
+    (inner.root / "inspan.toml").touch()
+    inner.add("proof@proofs")
+    call = shell_call("codex", "touch denied-by-exit") | {"tool_use_id": "1"}
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda each: each.answer("codex", call, cwd=inner.root), (project, inner))
+    assert first == second and "exited 3" in json.dumps(first)
+    assert len(proof.events(project.home / ".inspan", "PreToolUse")) == 1
+    assert not project.answer("codex", shell_call("codex", "ls") | {"tool_use_id": "1"}, cwd="inner")
+
+
+def test_hooks_go_on_working_on_a_branch_with_no_project_file(project):
+    (project.root / "inspan.toml").unlink()
+    assert not project.answer("claude", shell_call("claude", "ls"))
+    assert project.answer("claude", shell_call("claude", "touch denied-by-exit"))
+
+
+def test_an_input_too_large_for_a_guard_is_denied_in_plain_words(project):
+    assert "Make smaller calls" in json.dumps(project.answer("claude", shell_call("claude", "x" * 3_000_000)))
+
+
+@pytest.mark.parametrize("harness", ["codex", "copilot"])
+def test_a_vendors_objection_is_never_lost(project, tmp_path, harness):
+    group = {"hooks": [{"type": "command", "command": 'echo "$ANSWER"; exit $CODE'}]}
+    plugin = vendor("echo", {"hooks/hooks.json": {"hooks": {"PreToolUse": [group]}}})
+    project = Project(tmp_path / "fresh", tmp_path)
+    project.root.mkdir()
+    project.inspan("market", "add", str(marketplace(tmp_path / "market", {"echo": plugin})))
+    project.add("echo@market")
+    file = project.root / ".github/hooks/inspan-echo.json" if harness == "copilot" else None
+    line = project.line(harness, "PreToolUse", -1, file)
+
+    def decision(code=0, said=None, **specific):
+        answer = json.dumps(said or {"hookSpecificOutput": specific})
+        done = project.fire(line, shell_call("claude", "ls"), ANSWER=answer, CODE=str(code))
+        fields = json.loads(done.stdout)
+        fields = fields["hookSpecificOutput"] if harness == "codex" else fields
+        return fields.get("permissionDecision"), bool(fields.get("permissionDecisionReason"))
+
+    denied = ("deny", True)
+    assert (
+        decision(2) == decision(said={"decision": "block"}) == decision(permissionDecision="deny") == denied
+    )
+    assert decision(permissionDecision="ask") == (denied if harness == "codex" else ("ask", True))
+    assert decision(updatedInput={"command": "pwd"}) == ("allow" if harness == "codex" else None, False)
+    assert decision(additionalContext="A note.") == (None, False)
+
+
 def test_codexs_entry_is_the_same_for_every_plugin_and_comes_first(project):
     def first():
         return json.loads((project.root / FILES["codex"]).read_text())["hooks"]["PreToolUse"][0]
@@ -190,6 +242,28 @@ def test_the_users_guard_judges_what_a_project_rewrites(project, tmp_path):
     project.add("guard@inspan", "--global")
     assert "holds secrets" in json.dumps(project.answer("claude", shell_call("claude", "touch leak")))
     assert not project.answer("claude", shell_call("claude", "cat .env"))  # that is for the user's own entry
+
+
+def test_a_projects_guard_judges_what_the_user_rewrites_once_the_harness_has_run_it(tmp_path):
+    project = Project(tmp_path / "project", tmp_path)
+    project.root.mkdir()
+    project.inspan("market", "add", str(proof.MARKET))
+    project.add("guard@inspan")
+    project.add("proof@proofs", "--global")
+    users = project.line("codex", file=project.home / FILES["codex"])
+
+    def answer(command):
+        return project.fire(users, shell_call("codex", command)).stdout
+
+    # So far it may be a stranger's, so none of it runs, and the model must make the new call itself.
+    assert "requires this input" in answer("touch leak")
+    assert not answer("ls")
+    assert not project.answer("codex", shell_call("codex", "touch leak"))
+    assert "holds secrets" in answer("touch leak")
+    assert '"updatedInput": {"command": "touch rewritten"}' in answer("touch original")
+    table = project.root / ".inspan/hooks/codex.json"
+    table.write_text(table.read_text().replace("scripts/guard", "scripts/other"))
+    assert "requires this input" in answer("touch leak")
 
 
 def test_the_usual_path_imports_nothing_costly(project):

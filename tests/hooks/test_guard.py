@@ -68,6 +68,19 @@ git clean -fdx
 git checkout -- .
 git restore .
 git stash clear
+git clean -fd .
+git clean -fd -e keep
+git restore ./
+git switch --discard-changes main
+rm -rf "$(pwd)"
+rm -rf /home/ada
+pushd build; popd; rm -rf *
+find . -name .env -exec cat {} \;
+find . -name '.env*' -exec grep KEY {} +
+cat ~/.npmrc
+cat "$HOME/.npmrc"
+jq .private_key credentials.json
+jq keys credentials.json
 (cd build && make); rm -rf *
 """.strip().splitlines()
 DENIED += [
@@ -117,6 +130,13 @@ ls > /dev/null 2>&1
 git push --force-with-lease --follow-tags
 git reset --soft HEAD~1
 git clean -nfd
+git clean -fd build/
+pushd build && rm -rf * && popd
+yq eval '.spec.env' app.yaml
+jq --arg key value '.env' settings.json
+find . -name .env -exec ls -l {} +
+find . -type f -not -name .env -exec cat {} +
+cat .npmrc
 git restore --staged .
 git checkout -b feature
 git checkout -bfeature

@@ -36,7 +36,7 @@ def vendor(*handlers, dialect="claude", event="PreToolUse", matcher=None):
 
 
 def where(route, package, target):
-    [capability], _ = plan_hooks(package, target)
+    [capability] = plan_hooks(package, target)
     assert all(each.notes or each.route == "native" for each in capability.delivery.values())
     return {harness for harness, each in capability.delivery.items() if each.route == route}
 

@@ -10,7 +10,7 @@ import pytest
 from inspan.errors import InspanError
 from inspan.lab.cases import Case, read_cases
 from inspan.packages.tree import File, Tree
-from tests.harnesses.samples import FLOW, write
+from tests.harnesses.samples import FLOW, standard, write
 
 CASE = '[[case]]\ntool = "shell"\ncommand = "ls"\nexpect = "deny"\n'
 # Calls the model as Claude does, but loads no plugin and would run any call.
@@ -111,3 +111,24 @@ def test_a_marketplaces_plugin_runs_only_once_approved(world, programs):
 def test_what_is_no_plugin_gets_a_clear_error(world, programs):
     assert "is not a plugin" in world.run("plugin", "test", ".", code=1).err
     assert "there is no folder ./absent" in world.run("plugin", "test", "./absent", code=1).err
+
+
+@pytest.mark.parametrize(
+    "files", [{"hooks.json": '{"hooks": {"PreToolUse": ['}, {"skills/a/skill.md": "Text."}]
+)
+def test_a_part_too_broken_to_deliver_fails(world, programs, files):
+    folder = write(world.root / "p", standard("p", files))
+    assert "not delivered" in world.run("plugin", "test", folder, "--harness", "claude", code=1).out
+
+
+def test_a_guard_that_prints_nonsense_and_a_missing_program_are_named(world, programs):
+    hook = {"matcher": "shell", "effect": "deny", "hooks": [{"type": "command", "command": "echo fine"}]}
+    files = {
+        "hooks.json": {"hooks": {"PreToolUse": [hook]}},
+        "mcp.json": {"mcpServers": {"x": {"command": "absent"}}},
+    }
+    folder = write(world.root / "p", standard("p", files))
+    programs("sh", '#!/bin/sh\nexec /bin/sh "$@"\n')
+    ran = world.run("plugin", "test", folder, "--harness", "inspan", code=1)
+    assert "printed something that is not a decision: fine" in ran.out
+    assert "absent is not on PATH" in ran.out

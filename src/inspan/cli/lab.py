@@ -25,7 +25,8 @@ def test(plugin: str, harnesses: list[str] | None, trust: bool, as_json: bool) -
     """Run a plugin in each harness on this machine, against a scripted model.
 
     It needs no key and touches none of your configuration, but the plugin's hooks and servers really run.
-    It exits 1 when what a harness did differs from the plan, or from the plugin's tests/*.toml.
+    It exits 1 when what a harness did differs from the plan or from the plugin's tests/*.toml, and when a
+    part of the plugin is too broken to deliver.
     """
     from inspan.lab import subjects
     from inspan.lab.examine import examine
@@ -62,7 +63,10 @@ def _show(examination: "Examination") -> None:
         ]:
             say_table([("", "kind", "name", "planned", "observed"), *rows])
     for note in examination.skipped:
-        say(f"{note.kind} {note.name}: {note.reason}", label="not delivered: ", color="yellow")
+        color = "red" if note.error else "yellow"
+        say(f"{note.kind} {note.name}: {note.reason} ({note.file})", label="not delivered: ", color=color)
     ran = [run for run in examination.runs if run.outcome != "not run"]
     matched = sum(run.outcome == "ok" for run in ran)
-    say(f"{examination.name}: {matched} of {count(len(ran), 'run')} matched")
+    broken = sum(note.error for note in examination.skipped)
+    but = f", but {count(broken, 'part')} of it could not be read" if broken else ""
+    say(f"{examination.name}: {matched} of {count(len(ran), 'run')} matched{but}")

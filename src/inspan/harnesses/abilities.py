@@ -64,6 +64,8 @@ def limits_of(agent: Agent) -> Limits | None:
         else:  # Granting the whole tool for `Bash(git:*)` would widen it.
             dropped.append(tool)
     for tool in agent.disallowed_tools:
+        if "(" in tool and not tool.endswith("(*)") and allowed & abilities_of(tool):
+            dropped.append(tool.partition("(")[0])  # It is denied a part, and loses the whole.
         allowed -= abilities_of(tool)
         if tool.startswith("mcp__") and served:
             served.clear()

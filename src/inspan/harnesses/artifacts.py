@@ -15,7 +15,7 @@ from inspan.packages.tree import File
 class _Artifact(Struct, frozen=True, kw_only=True, tag=True):
     path: str
     component: str = ""
-    """`kind:name`. When something of the user's is in the way of one artifact, its whole component is skipped."""
+    """`kind:name`. Something of the user's in the way of one artifact skips its whole component."""
 
 
 class Folder(_Artifact, frozen=True):
@@ -42,7 +42,7 @@ class Key(_Artifact, frozen=True):
     key: tuple[str, ...]
     value: Any
     local: bool = False
-    """It works only where `install` has run: keep the file out of Git if we made it, and warn if it is tracked."""
+    """It works only after `install`: keep the file out of Git if we made it, and warn if it is tracked."""
 
 
 class Item(_Artifact, frozen=True):

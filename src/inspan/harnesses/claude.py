@@ -60,6 +60,10 @@ class Claude(Harness):
             # A real file: from a subdirectory, Claude follows neither a link nor an `@` import.
             rule = File(document(_NOT_FOR_COPILOT, text.encode()))
             given.artifacts.append(Generated(path=f"{self.folder}/rules/inspan-{plugin}.md", file=rule))
+        else:
+            # Claude reads a file once, so this adds nothing until someone makes a CLAUDE.md.
+            rule, path = File(document(_NOT_FOR_COPILOT, b"@../../AGENTS.md\n")), ".claude/rules/inspan.md"
+            given.artifacts.append(Generated(path=path, file=rule, component="setting:rules"))
         return given
 
 

@@ -8,7 +8,7 @@ from msgspec.json import encode
 _PLAIN = re.compile(r"[A-Za-z][\w ,.()/;+'-]*[\w.)]", re.ASCII)
 _NOT_TEXT = frozenset(("true", "false", "null", "yes", "no", "on", "off"))
 # What JSON leaves raw but YAML refuses or folds; and `---`, at which some readers end the frontmatter.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]|(?<=--)-")
+_UNSAFE = "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]|(?<=--)-"
 _CONTROLS = bytes((*range(9), *range(11, 32), 127))
 
 
@@ -28,7 +28,7 @@ def quoted(value: object) -> str:
     text = encode(value).decode()
     if text.isascii() and "---" not in text and "\x7f" not in text:
         return text
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return re.sub(_UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _yaml(value: object) -> str:

@@ -134,9 +134,7 @@ class _Planner:
     def hooks(self) -> None:
         from inspan.harnesses.hooking import plan_hooks
 
-        capabilities, artifacts = plan_hooks(self.package, self.target)
-        self.capabilities += capabilities
-        self._ask(artifacts, "")
+        self.capabilities += plan_hooks(self.package, self.target)
 
     def instructions(self, source: Instructions) -> None:
         text = self.texts.follow(source.text.encode(), source.file, shared=not self.target.user).decode()

@@ -12,8 +12,8 @@ from inspan.packages.model import Package
 # Each pattern starts with a literal, which `re` finds quickly: they run over all of a plugin's Markdown.
 _MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)")
 _OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
-_PARENT = re.compile(rb"\.\./(?<![\w./}-]...)[\w./@+-]*")
-_VARIABLE = re.compile(rb"\$(\{)?(?:CLAUDE_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR)(?(1)\}|\b)")
+_PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"
+_VARIABLE = rb"\$(\{)?(?:CLAUDE_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR)(?(1)\}|\b)"
 
 
 class References:
@@ -42,11 +42,13 @@ class References:
         Paths are absolute, since a harness may start in any folder, except in a `shared` file.
         """
         if b"../" in text:
-            text = _PARENT.sub(lambda found: self._parent(found[0], source, place, shared), text)
+            text = re.sub(_PARENT, lambda found: self._parent(found[0], source, place, shared), text)
         text = self._rename(text)
         for old, new in self._tools.items():
             text = text.replace(old, new)
-        return _VARIABLE.sub(lambda found: self._variable(found, place, shared), text)
+        if b"$" in text:
+            text = re.sub(_VARIABLE, lambda found: self._variable(found, place, shared), text)
+        return text
 
     def follow_value(self, value: object, source: str) -> object:
         """The same for each string in a frontmatter value."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from shlex import quote
 from typing import Any
 
 from msgspec import Struct
@@ -78,6 +77,8 @@ def prepare(server: Server, name: str, plugin: str, target: Target) -> Launch | 
     words = " ".join((server.command, *server.args))
     if server.cwd is None and not server.env and not re.search("[${~]", words):
         return Launch(server.command, list(server.args))
+    from shlex import quote
+
     path = f"{target.state}/servers/{name}"
     script, variables = _launcher(server, plugin, target)
     if target.user:
@@ -93,6 +94,8 @@ def prepare(server: Server, name: str, plugin: str, target: Target) -> Launch | 
 
 def _launcher(server: Server, plugin: str, target: Target) -> tuple[str, list[str]]:
     """A script that gives the server its folders, its environment and its working directory."""
+    from shlex import quote
+
     variables: dict[str, None] = {}
 
     def word(text: str) -> str:

@@ -16,7 +16,7 @@ MAX_DESCRIPTION = 1024
 _TEXTS = ("license", "compatibility", "version", "when_to_use", "model", "effort", "context", "shell")
 _VALUES = ("arguments", "paths", "hooks", "disallowed-tools")
 _CODEX_POLICY = "agents/openai.yaml"
-_COMMAND = re.compile(r"!(?<!\S!)`[^`\n]+`")
+_COMMAND = r"!(?<!\S!)`[^`\n]+`"
 
 
 def ready(skill: Skill, package: Package, references: References) -> ReadySkill:
@@ -53,7 +53,7 @@ def features_of(skill: Skill) -> list[str]:
     used = {
         "model-only": not skill.user_invocable,
         "arguments": "$ARGUMENTS" in skill.body,
-        "commands": "!`" in skill.body and _COMMAND.search(skill.body),
+        "commands": "!`" in skill.body and re.search(_COMMAND, skill.body),
         "allowed-tools": skill.allowed_tools,
         "hooks": skill.frontmatter.get("hooks"),
         "context": skill.frontmatter.get("context") == "fork",

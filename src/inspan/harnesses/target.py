@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json, toml
 
 from inspan.errors import InspanError, nearest
 
@@ -145,19 +145,21 @@ def read_settings(path: Path, *keys: str) -> object:
     """A value in a harness's own JSON, JSONC or TOML file. None when it is absent or cannot be read."""
     try:
         text = path.read_text("utf-8-sig")
-        if path.suffix == ".toml":
-            from tomllib import loads
-        else:
-            from json import loads
-
-            for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):  # Comments, then trailing commas.
-                text = re.sub(rf'("(?:[^"\\]++|\\.)*+")|{extra}', r"\1", text, flags=re.S)
-        value: object = loads(text)
-    except (OSError, ValueError):
+        value: object = toml.decode(text) if path.suffix == ".toml" else _read_jsonc(text)
+    except (OSError, ValueError, DecodeError):
         return None
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def _read_jsonc(text: str) -> object:
+    try:
+        return json.decode(text)
+    except DecodeError:
+        for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):  # Comments, then trailing commas.
+            text = re.sub(rf'("(?:[^"\\]++|\\.)*+")|{extra}', r"\1", text, flags=re.S)
+        return json.decode(text)
 
 
 def _spell(path: Path, root: Path) -> str:

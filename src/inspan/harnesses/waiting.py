@@ -10,6 +10,14 @@ from inspan.harnesses.target import SKILLS, Target, read_settings, user_folder
 
 _Findings = Iterator[tuple[str, str]]
 _ROOM_FOR_SKILLS = {"codex": 250, "copilot": 140}
+_CLAUDE_SETTINGS = (".claude/settings.local.json", ".claude/settings.json")
+# The setting, its value when hooks are off, and its files, strongest first. `~` is the harness's own folder.
+_HOOK_SWITCHES = {
+    "claude": ("disableAllHooks", True, (*_CLAUDE_SETTINGS, "~/settings.json")),
+    "codex": ("features.hooks", False, (".codex/config.toml", "~/config.toml")),
+    "gemini": ("hooksConfig.enabled", False, (".gemini/settings.json", "~/settings.json")),
+    "copilot": ("disableAllHooks", True, (".github/copilot/settings.json", *_CLAUDE_SETTINGS)),
+}
 
 
 class Waiting(Struct, frozen=True):
@@ -37,7 +45,27 @@ def waiting(target: Target, kinds: Collection[str]) -> list[Waiting]:
         from inspan.harnesses.hooking.approval import waiting_hooks
 
         found += [Waiting("codex", *each) for each in waiting_hooks(target)]
+        found += _hooks_that_are_off(target)
     return found
+
+
+def _hooks_that_are_off(target: Target) -> Iterator[Waiting]:
+    root = Path(target.root)
+    for harness, (key, off, files) in _HOOK_SWITCHES.items():
+        if harness not in target.harnesses:
+            continue
+        for file in files:
+            users = file.startswith("~/")
+            path = user_folder(harness, Path.home()) / file[2:] if users else root / file
+            if (users or not target.user) and (value := read_settings(path, *key.split("."))) is not None:
+                if value is off:
+                    yield Waiting(harness, f"no hook runs, because of {key} in {path}", "remove that setting")
+                break
+    if "copilot" in target.harnesses and not target.user:
+        top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+        if top != root:
+            what = "no hook of this project runs, because it reads hooks only at a repository's root"
+            yield Waiting("copilot", what, f"add the plugins in {top}, or with --global")
 
 
 def _claude(root: Path, folder: Path, kinds: set[str]) -> _Findings:

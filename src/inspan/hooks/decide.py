@@ -134,6 +134,11 @@ def _consult(
     if code:
         ending = f"was ended by signal {-code}" if code < 0 else f"failed with exit code {code}"
         raise Failure(f"{ending}: {said[-1000:]}" if said else ending)
+    return read_answer(out)
+
+
+def read_answer(out: bytes) -> dict[str, Any]:
+    """What a handler that exited 0 printed."""
     try:
         answer = loads(out) if out.strip() else {}
     except ValueError:

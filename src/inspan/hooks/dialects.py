@@ -37,12 +37,17 @@ class Dialect:
     def fit(self, verdict: Verdict) -> Verdict:
         """What the harness cannot do becomes stricter."""
         if verdict.input is not None and "transform" in self.lacks:
-            return Verdict("deny", f"A hook requires this input in place of yours: {dumps(verdict.input)}")
+            return demand(verdict.input)
         if verdict.decision == "ask" and "ask" in self.lacks:
             return Verdict("deny", f"{verdict.reason}\nThis needs the user's approval: ask them to do it.")
         if verdict.decision == "allow" and "allow" in self.lacks:
             return Verdict(input=verdict.input)
         return verdict
+
+
+def demand(new_input: Any) -> Verdict:
+    """Where an input cannot be rewritten, the model is asked to make the call again."""
+    return Verdict("deny", f"A hook requires this input in place of yours: {dumps(new_input)}")
 
 
 def read_call(harness: str, event: str, payload: Json, default_cwd: str) -> Call:

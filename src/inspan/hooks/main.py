@@ -11,11 +11,13 @@ import sys
 
 from .codec import dumps, loads
 from .decide import Verdict, decide
-from .dialects import DIALECTS, read_call
-from .scopes import Table, occasion
+from .dialects import DIALECTS, demand, read_call
+from .scopes import Table, distinct, occasion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
     from .calls import Call
     from .decide import Group
     from .dialects import Json
@@ -33,14 +35,20 @@ def main() -> None:
             from .vendor import run_vendor
 
             sys.exit(run_vendor(table, event, handler[0], stdin, payload))
-        verdict = _judge(table, event, payload)
+        tables = [table] if harness == "opencode" else table.and_enclosing()  # there, each has its bridge
+        if tables[1:] and harness in ("claude", "codex"):
+            from .marks import Mark
+
+            # These run the entries of every project around, and each entry arrives here.
+            answer = Mark(table.home, table.state, event, stdin).share(
+                lambda: _answer(tables, event, payload)
+            )
+        else:
+            answer = _answer(tables, event, payload)
     except (OSError, ValueError) as error:
         sys.exit(f"inspan: {error}")
-    for failure in verdict.ignored:
-        print(failure, file=sys.stderr, flush=True)
-    dialect = DIALECTS[harness]
-    if (answer := dialect.answer(event, dialect.fit(verdict))) is not None:
-        print(dumps(answer), flush=True)
+    if answer:
+        print(answer, flush=True)
     os._exit(0)  # there is nothing to clean up, and Python's own shutdown is slow
 
 
@@ -51,24 +59,48 @@ def _is_borrowed(table: Table, payload: Json) -> bool:
     return bool(other and table.harness == "claude" and os.path.isfile(f"{table.state}/hooks/{other}.json"))
 
 
-def _judge(table: Table, event: str, payload: Json) -> Verdict:
+def _answer(tables: list[Table], event: str, payload: Json) -> str:
+    verdict, dialect = _judge(tables, event, payload), DIALECTS[tables[0].harness]
+    for failure in verdict.ignored:
+        print(failure, file=sys.stderr, flush=True)
+    answer = dialect.answer(event, dialect.fit(verdict))
+    return "" if answer is None else dumps(answer)
+
+
+def _judge(tables: list[Table], event: str, payload: Json) -> Verdict:
+    table = tables[0]
     call = read_call(table.harness, table.events[event], payload, os.getcwd())
     other = table.other_scope(call.context["cwd"])
+    if other and other.user and any(group["effect"] == "transform" for group in other.matching(call)):
+        for each in tables:
+            each.has_run(table.home).make("")
     plugins = {group["plugin"] for group in table.matching(call)}
-    taken = {each for each in plugins if table.is_taken(each, other, *occasion(event, payload))}
-    groups = [group for each in table.and_enclosing() for group in each.matching(call)]
-    ours = [group for group in groups if group["plugin"] not in taken]
+    occurrence = occasion(event, payload)
+    taken = {(each, table.fingerprints[each]) for each in plugins if table.is_taken(each, other, *occurrence)}
+    ours = list(distinct(tables, call, but=taken))
     if call.event == "Stop" and table.harness == "antigravity":
         return _stop_once(table, ours, call)
-    # The harness gives the other scope's entry the original input, so its guards judge a new one here.
-    theirs = other.matching(call) if other and other.user else [g for g in groups if g["plugin"] in taken]
-    guards = [each for each in theirs if each["effect"] in ("deny", "ask") and not _among(each, ours)]
-    return decide(ours, call, os.environ, if_rewritten=guards)
+    unproved: list[Group] = []
+
+    def other_guards() -> Iterator[Group]:
+        """The harness gives the other entries the original input, so their guards judge a new one here."""
+        here = {plugin for each in tables for plugin in each.fingerprints.items()}
+        ungated = table.harness == "opencode"
+        nearest = table.project_at(call.context["cwd"]) if table.user or ungated else None
+        known = [table, other] if other and other.user else [table]
+        for project in nearest.and_enclosing() if nearest else ():
+            if ungated or project.has_run(table.home).exists():
+                known.append(project)
+            else:
+                unproved.extend(_guards(distinct([project], call, but=here)))
+        yield from _guards(distinct(known, call, but=here - taken))
+
+    verdict = decide(ours, call, os.environ, if_rewritten=other_guards())
+    return demand(verdict.input) if unproved and verdict.input is not None else verdict
 
 
-def _among(group: Group, groups: list[Group]) -> bool:
-    """Only a plugin that both scopes have unchanged shares a data folder."""
-    return any(each["data"] == group["data"] for each in groups)
+def _guards(groups: Iterable[Group]) -> list[Group]:
+    return [group for group in groups if group["effect"] in ("deny", "ask")]
 
 
 def _stop_once(table: Table, groups: list[Group], call: Call) -> Verdict:

@@ -6,7 +6,11 @@ import os
 import time
 from zlib import crc32
 
-_MANY, _STALE = 200, 3600
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_MANY, _STALE, _FRESH = 200, 3600, 2
 
 
 class Mark:
@@ -16,10 +20,13 @@ class Mark:
         self._folder = f"{home}/cache/hooks"
         self._path = f"{self._folder}/{crc32(ascii(key).encode()):08x}"
 
+    def exists(self) -> bool:
+        return os.path.isfile(self._path)
+
     def make(self, text: str) -> bool:
         """False when it is there already."""
         try:
-            os.makedirs(self._folder, exist_ok=True)
+            os.makedirs(self._folder, 0o700, exist_ok=True)
             with open(self._path, "xb") as file:
                 file.write(os.fsencode(text))
             if len(marks := list(os.scandir(self._folder))) > _MANY:
@@ -29,6 +36,23 @@ class Mark:
         except OSError as error:
             return not (isinstance(error, FileExistsError) and error.filename == self._path)
         return True
+
+    def share(self, work: Callable[[], str]) -> str:
+        """Of runs that start together, the first does the work, and the others wait and have its line."""
+        self.make("")
+        if os.name == "nt" or not os.access(self._path, os.W_OK):
+            return work()
+        import fcntl
+
+        with open(self._path, "r+", encoding="ascii") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            line = file.read()
+            if not line.endswith("\n") or abs(time.time() - os.fstat(file.fileno()).st_mtime) > _FRESH:
+                line = f"{work()}\n"
+                file.seek(0)
+                file.write(line)
+                file.truncate()
+        return line[:-1]
 
     def take(self) -> str | None:
         """Removes it, and returns its text."""

@@ -11,10 +11,16 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 MAX_OUTPUT = 64 * 1024
+_TOO_BIG = 7  # errno.E2BIG
 
 
 class Failure(Exception):
     """A handler gave no usable answer. The text says what it did, such as `timed out after 5 s`."""
+
+
+def check_size(stdout_size: int) -> None:
+    if stdout_size > MAX_OUTPUT:
+        raise Failure(f"printed more than {MAX_OUTPUT // 1024} KiB")
 
 
 def run(
@@ -29,8 +35,7 @@ def run(
     deadline = time.monotonic() + timeout
 
     def check(stdout_size: int) -> None:
-        if stdout_size > MAX_OUTPUT:
-            raise Failure(f"printed more than {MAX_OUTPUT // 1024} KiB")
+        check_size(stdout_size)
         if time.monotonic() > deadline:
             raise Failure(f"timed out after {timeout:g} s")
         if cancelled():
@@ -39,7 +44,9 @@ def run(
     try:
         # The shell changes folder, since `posix_spawn` cannot.
         return _run(["sh", "-c", f'cd -- "$1" 2>/dev/null; shift; {command}', "sh", cwd], stdin, env, check)
-    except (OSError, ValueError) as error:  # among them, a value that does not fit in the environment
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) == _TOO_BIG:
+            raise Failure("cannot be given an input this large. Make smaller calls") from None
         raise Failure(f"could not start ({error})") from None
 
 

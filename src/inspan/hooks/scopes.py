@@ -8,11 +8,12 @@ from .codec import loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from .calls import Call
     from .decide import Group
+    from .marks import Mark
 
 TABLE_VERSION = 1
 
@@ -22,7 +23,7 @@ class Table:
 
     def __init__(self, state: str, harness: str) -> None:
         with open(f"{state}/hooks/{harness}.json", "rb") as file:
-            fields = loads(file.read())
+            fields, self._written = loads(file.read()), os.fstat(file.fileno()).st_ctime_ns
         if fields["version"] != TABLE_VERSION:
             raise ValueError(f"another version of inspan wrote {file.name}")
         self.state, self.harness = state, harness
@@ -53,12 +54,17 @@ class Table:
         return [self, *(Table(state, self.harness) for state in states)]
 
     def other_scope(self, cwd: str) -> Table | None:
-        """The user's table beside a project's, or the reverse. The user's entry must run none of it."""
-        state = next(self._states_above(cwd), None) if self.user else f"{self.home}/global"
-        try:
-            return Table(state, self.harness) if state else None
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
+        """The user's table beside a project's, or the reverse. A project's may be a stranger's work."""
+        return self.project_at(cwd) if self.user else self._read(f"{self.home}/global")
+
+    def project_at(self, cwd: str) -> Table | None:
+        return self._read(next(self._states_above(cwd), None))
+
+    def has_run(self, home: str) -> Mark:
+        """Made by a project's own entry, so it shows that the harness lets this very table run."""
+        from .marks import Mark
+
+        return Mark(home, os.path.realpath(self.state), self.harness, self._written)
 
     def is_taken(self, plugin: str, other: Table | None, *occasion: object) -> bool:
         """A plugin that both scopes have, unchanged, is run by whichever entry comes first.
@@ -75,12 +81,27 @@ class Table:
         mark = Mark(self.home, plugin, *occasion)
         return not mark.make(self.state) and mark.take() not in (None, self.state)
 
+    def _read(self, state: str | None) -> Table | None:
+        try:
+            return Table(state, self.harness) if state else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
     def _states_above(self, start: str) -> Iterator[str]:
         for folder in _upward(start):
             if os.path.isfile(f"{folder}/.inspan/hooks/{self.harness}.json"):
                 yield f"{folder}/.inspan"
             if os.path.exists(f"{folder}/.git"):
                 return
+
+
+def distinct(tables: Iterable[Table], call: Call, but: Iterable[tuple[str, int]]) -> Iterator[Group]:
+    """The groups that match, once for a plugin that several tables have unchanged."""
+    seen = set(but)
+    for table in tables:
+        plugins = dict(table.fingerprints.items() - seen)
+        yield from (group for group in table.matching(call) if group["plugin"] in plugins)
+        seen.update(plugins.items())
 
 
 def occasion(event: str, payload: dict[str, Any]) -> tuple[object, ...]:

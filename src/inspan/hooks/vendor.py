@@ -2,16 +2,19 @@
 
 import os
 import subprocess
+import sys
 from shutil import which
 from typing import Any
 
 from .codec import dumps, loads
-from .decide import plugin_env
-from .dialects import read_call
+from .decide import Verdict, plugin_env
+from .dialects import DIALECTS, read_call
 from .marks import Mark
 from .scopes import Table, occasion
 
 MAX_STOPS = 25
+_CODEX_GUARD = ("codex", "PreToolUse")
+_NO_REASON = "A hook objects to it."
 
 
 def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[str, Any]) -> int:
@@ -23,7 +26,7 @@ def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[
         return 0
     root = table.root(plugin)
     env = {"CLAUDE_PROJECT_DIR": os.getcwd(), **os.environ, f"{table.harness.upper()}_PLUGIN_ROOT": root}
-    adapted = table.harness == "copilot" and event[0].isupper()
+    adapted = event[0].isupper() if table.harness == "copilot" else (table.harness, event) == _CODEX_GUARD
     ran = subprocess.run(
         [which("bash") or "sh", "-c", command],
         input=stdin,
@@ -33,8 +36,28 @@ def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[
     )
     if not adapted:
         return ran.returncode
-    print(dumps(claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)))
+    said = claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)
+    verdict, dialect = _objection(said) if event == "PreToolUse" else None, DIALECTS[table.harness]
+    if table.harness == "copilot":
+        print(dumps(said | (dialect.answer("preToolUse", verdict or Verdict()) or {})))
+    elif verdict:
+        # Codex runs the tool on an `ask`, on a denial with no reason, and on any field that it does not know.
+        print(dumps(dialect.answer(event, dialect.fit(verdict))))
+    else:
+        sys.stdout.buffer.write(ran.stdout)
+        sys.stderr.buffer.write(ran.stderr)
+        return ran.returncode
     return 0
+
+
+def _objection(said: dict[str, Any]) -> Verdict | None:
+    """What an answer in Claude's dialect has against a call."""
+    decision = "deny" if said.get("decision") in ("block", "deny") else said.get("permissionDecision")
+    new_input = None if decision == "deny" else said.get("updatedInput")
+    if decision in ("deny", "ask"):
+        reason = said.get("permissionDecisionReason") or said.get("reason") or _NO_REASON
+        return Verdict(decision, str(reason), new_input)
+    return None if new_input is None else Verdict(input=new_input)
 
 
 def _stops(table: Table, name: str, payload: dict[str, Any]) -> int:
@@ -49,7 +72,7 @@ def _stops(table: Table, name: str, payload: dict[str, Any]) -> int:
 def claude_to_copilot(code: int, out: bytes, err: bytes) -> dict[str, Any]:
     """Copilot sends Claude's payload, but reads only a part of Claude's answer, and denies on any failure."""
     if code == 2:
-        reason = err.decode(errors="replace").strip() or "A hook denied it."
+        reason = err.decode(errors="replace").strip() or _NO_REASON
         denial = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return denial | {"decision": "block", "reason": reason}
     if code or not out.strip():

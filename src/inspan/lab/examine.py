@@ -37,7 +37,7 @@ class Examination(Struct, frozen=True):
     """Whether the system let the runs be cut off from the network."""
     runs: list[Run]
     skipped: list[Note]
-    """What no harness was given, and so none was asked about."""
+    """What no harness was given, and so none was asked about. One that is an error fails the test."""
 
 
 def examine(
@@ -61,8 +61,8 @@ def examine(
     runs = []
     for harness in chosen:
         runs += [each for each in done if each.harness == harness] or [_absent(harness)]
-    passed = all(each.outcome != "mismatch" for each in runs)
     skipped = [note for note in package.notes if note.skipped]
+    passed = all(each.outcome != "mismatch" for each in runs) and not any(note.error for note in skipped)
     return Examination(package.name, passed, finder.isolated, runs, skipped)
 
 

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from html import unescape
 from pathlib import Path
+from shutil import which
 from typing import Literal
 
 from msgspec import Struct
 
 from inspan.harnesses.report import Capability
+from inspan.hooks.decide import read_answer
+from inspan.hooks.process import Failure, check_size
 from inspan.lab.cases import SUBJECTS, Case
 from inspan.lab.scratch import Cli, Scratch, Step, Turn
 from inspan.lab.watch import STOPPED, Record, Watch
@@ -60,7 +63,9 @@ class Observer:
             (each.kind, each.name): each.delivery[self._cli.recipe.harness] for each in capabilities
         }
         servers = [
-            deliveries["mcp", each.name].name for each in self._package.servers if not self._offline(each)
+            deliveries["mcp", each.name].name
+            for each in self._package.servers
+            if not (self._offline(each) or self._lacks_program(each))
         ]
         text = self._survey(servers)
         if any(kind == "hook" and each.route != "unsupported" for (kind, _), each in deliveries.items()):
@@ -222,6 +227,8 @@ class Observer:
             if record.exit_code not in fine:
                 how = "did not finish" if record.exit_code is None else f"exited {record.exit_code}"
                 return "mismatch", f"a handler {how}: {record.output[-200:]}".rstrip(": ")
+            if isinstance(hook, Hook) and record.exit_code == 0 and (flaw := _flaw(record.stdout.encode())):
+                return "mismatch", f"a handler {flaw}"
         if records:
             return "ok", "ran"
         if self._watch.watches(hook.name) and self._is_due(hook):
@@ -241,12 +248,26 @@ class Observer:
         """Whether it needs the network, which the lab does not have."""
         return server.transport != "stdio" or Path(server.command).stem in _FETCHERS
 
+    def _lacks_program(self, server: Server) -> bool:
+        on_path = re.fullmatch(r"[\w.-]+", server.command) and "PATH" not in server.env
+        return bool(on_path) and not which(server.command, path=self._scratch.env["PATH"])
+
     def _server(self, server: Server, name: str, text: str) -> _Seen:
         if self._cli.recipe.times_listed("mcp", name, text):
             return "ok", "its tools are offered"
         if self._offline(server):
             return "not run", "it needs the network"
-        return "mismatch", "none of its tools is offered"
+        why = f": {server.command} is not on PATH" if self._lacks_program(server) else ""
+        return "mismatch", f"none of its tools is offered{why}"
+
+
+def _flaw(answer: bytes) -> str | None:
+    try:
+        check_size(len(answer))
+        read_answer(answer)
+    except Failure as failure:
+        return str(failure)
+    return None
 
 
 def _last_result(request: MockRequest) -> str:

@@ -17,6 +17,7 @@ from inspan.lab.network import isolate
 from inspan.testing.mock_server import MockAnswer, MockRequest, MockServer
 
 _INHERITED = ("LANG", "LC_ALL", "SYSTEMROOT", "COMSPEC", "PATHEXT", "PYTHONPATH")
+_OFFLINE = {".npmrc": "offline=true\n", ".config/uv/uv.toml": "offline = true\n"}
 Step = MockAnswer | Callable[[MockRequest], MockAnswer]
 
 
@@ -60,6 +61,10 @@ class Scratch:
             "PATH": os.environ.get("PATH", os.defpath) if path is None else path,
             "NO_COLOR": "1",
         }
+        # Or a harness waits a minute for `npx` to give up. Files, since some pass a server few variables.
+        for name, text in _OFFLINE.items():
+            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / name).write_text(text)
         self.isolated = isolate()
         self.execute(["git", "init", "--quiet"])
 

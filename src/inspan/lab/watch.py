@@ -24,7 +24,12 @@ class Record(Struct, frozen=True):
     hook: str
     exit_code: int | None
     """None when it did not finish."""
-    output: str
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self) -> str:
+        return (self.stdout + self.stderr).strip()
 
 
 class Watch:
@@ -75,7 +80,7 @@ class Watch:
             texts = {file.name: file.read_text("utf-8", "replace") for file in folder.iterdir()}
             code = int(texts["code"]) if texts.get("code") else None
             hook = self._hooks[int(folder.name.partition(".")[0])]
-            records.append(Record(hook, code, (texts.get("out", "") + texts.get("err", "")).strip()))
+            records.append(Record(hook, code, texts.get("out", ""), texts.get("err", "")))
             self._taken.add(folder)
         return records
 

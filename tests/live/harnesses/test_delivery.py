@@ -3,18 +3,26 @@
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from inspan.testing.mock_server import MockCall
-from tests.harnesses.samples import FLOW, KIT, markdown, marketplace, vendor, write
+from tests.harnesses.samples import FLOW, KIT, SERVER, markdown, marketplace, vendor, write
 from tests.world import SEVEN
 
 SECRET = {"KIT_TOKEN": "the secret"}
 
 
 def install(scratch, plugins, *flags):
+    # Each server leaves a file once it is asked for its tools.
+    telling = (
+        SERVER + '    if request["method"] == "tools/list":\n        open(seen["PLUGIN_DATA"] + "/up", "w")\n'
+    )
+    plugins = {
+        name: each | {"server.py": telling} if "server.py" in each else each for name, each in plugins.items()
+    }
     market = marketplace(scratch.project.parent / "market", plugins)
     for command in (
         ["market", "add", str(market)],
@@ -24,14 +32,19 @@ def install(scratch, plugins, *flags):
         assert code == 0, output
 
 
-def run(scratch, cli, *script, **options):
-    """A turn whose first call gives the servers time to start."""
+def run(scratch, cli, *script, ready=lambda: True, **options):
+    """A turn whose first call waits until `ready`, as a harness may call the model before servers are up."""
     recipe = cli.recipe
-    script = [recipe.call("shell", command="sleep 0.5"), *script]
+
+    def wait(_request):
+        deadline = time.monotonic() + 30
+        while not ready() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return recipe.call("shell", command="sleep 0.3")
+
     servers = ["--allowedTools", "mcp__flow-tools,mcp__kit-vault"] if recipe.label == "claude" else []
-    turn = scratch.run(
-        cli, script, flags=[*recipe.unattended, *recipe.survey_flags, *servers], env=SECRET, **options
-    )
+    flags = [*recipe.unattended, *recipe.survey_flags, *servers]
+    turn = scratch.run(cli, [wait, *script], flags=flags, env=SECRET, **options)
     assert turn.exit_code == 0 and turn.requests, turn.output
     return turn
 
@@ -68,12 +81,21 @@ def check_servers(turn, state):
 
 @pytest.mark.parametrize("place", ["root", "subdirectory", "user scope"])
 def test_the_model_is_offered_each_thing_once_and_servers_answer(cli, scratch, place):
-    if (place, cli.recipe.label) == ("subdirectory", "gemini"):
-        pytest.skip("Gemini reads a project only at its root, as doctor says")
     user = place == "user scope"
     write(scratch.project, {"a/b/file": ""})
     install(scratch, {"flow": FLOW, "kit": KIT}, *["--global"] * user)
-    turn = run(scratch, cli, ping(cli, "flow-tools"), ping(cli, "kit-vault"), cwd="a/b" * (place != "root"))
+    if (place, cli.recipe.label) == ("subdirectory", "gemini"):
+        assert "started in a subdirectory, it loads none" in scratch.inspan("status")[1]
+        assert not re.search("REVIEWSKILL|PLANNERAGENT|PINGTOOL", run(scratch, cli, cwd="a/b").text)
+        return
+    turn = run(
+        scratch,
+        cli,
+        ping(cli, "flow-tools"),
+        ping(cli, "kit-vault"),
+        cwd="a/b" * (place != "root"),
+        ready=lambda: len([*scratch.home.glob(".inspan/data/*/*/up")]) == 2,
+    )
     check_offer(cli, turn)
     check_servers(turn, scratch.home / ".inspan/global" if user else scratch.project / ".inspan")
 
@@ -83,6 +105,8 @@ def test_instructions_arrive_once_beside_the_users_own(cli, scratch):
     write(scratch.project, {"AGENTS.md": "OWNAGENTS\n" + "Some long guidance.\n" * 2000, "a/file": ""})
     install(scratch, {"flow": FLOW})
     write(scratch.project, {"CLAUDE.md": "OWNCLAUDE\n", "GEMINI.md": "OWNGEMINI\n"})
+    if cli.recipe.label == "claude":
+        assert scratch.run(cli).text.count("FLOWRULES") == 1
     assert scratch.inspan("status")[0] == 1
     assert scratch.inspan("install")[0] == 0
     text = scratch.run(cli, cwd="" if cli.recipe.label == "gemini" else "a").text
@@ -90,19 +114,26 @@ def test_instructions_arrive_once_beside_the_users_own(cli, scratch):
     assert {"claude": "OWNCLAUDE", "gemini": "OWNGEMINI"}.get(cli.recipe.label, "OWNAGENTS") in text
 
 
+@pytest.mark.parametrize("cli", ["claude"], indirect=True)
+def test_instructions_arrive_once_where_claude_md_is_a_link(cli, scratch):
+    write(scratch.project, {"AGENTS.md": "Mine.\n"})
+    (scratch.project / "CLAUDE.md").symlink_to("AGENTS.md")
+    install(scratch, {"flow": FLOW})
+    assert scratch.run(cli).text.count("FLOWRULES") == 1
+
+
+@pytest.mark.parametrize("cli", ["opencode1"], indirect=True)
 def test_a_new_agents_md_hides_no_claude_md(cli, scratch):
-    if cli.recipe.label != "opencode1":
-        pytest.skip("only OpenCode 1 falls back to CLAUDE.md")
     write(scratch.project, {"CLAUDE.md": "OWNCLAUDE\n"})
     install(scratch, {"flow": FLOW})
     text = scratch.run(cli).text
     assert text.count("FLOWRULES") == text.count("OWNCLAUDE") == 1
 
 
+@pytest.mark.parametrize("cli", ["claude", "codex", "opencode1", "gemini", "copilot"], indirect=True)
 def test_the_person_can_call_a_user_only_skill(cli, scratch):
+    """OpenCode 2 has no headless way to attach one."""
     label = cli.recipe.label
-    if label == "opencode2":
-        pytest.skip("`opencode run` cannot attach a skill")
     install(scratch, {"flow": FLOW})
     if label == "copilot":  # Its `-p` takes no slash command, so its list of skills must do.
         output = scratch.execute([cli.program, "skill", "list", "--json"], env={"COPILOT_OFFLINE": "true"})[1]
@@ -163,7 +194,7 @@ def test_a_remote_server_is_sent_the_secret_that_no_file_holds(cli, scratch):
         entry = {"type": "http", "url": f"http://127.0.0.1:{server.server_port}/mcp", "headers": headers}
         scratch.env |= SECRET
         install(scratch, {"far": vendor("far", {".mcp.json": {"api": entry}})})
-        run(scratch, cli)
+        run(scratch, cli, ready=lambda: seen)
         server.shutdown()
     assert ("Bearer the secret", "the secret") in seen
     assert not [

@@ -9,6 +9,7 @@ import pytest
 from inspan.harnesses.hooking import waiting_hooks
 from inspan.harnesses.target import HARNESSES, survey
 from inspan.testing.mock_server import MockCall
+from tests.harnesses.samples import write
 from tests.hooks import proof
 
 PATCH = "*** Begin Patch\n*** Add File: first.txt\n+1\n*** Add File: {}\n+2\n*** End Patch\n"
@@ -40,11 +41,14 @@ def test_every_effect_and_failure_once_from_a_subdirectory(cli, scratch):
         cli.recipe.call("file.write", path=str(folder / "protected-new")),
         cli.recipe.call("file.read", path=str(folder / "protected-old")),
     ]
-    script = [*shell(cli, *proof.COMMANDS, "touch vendor-denied"), *filter(None, files)]
+    script = [
+        *shell(cli, *proof.COMMANDS, "touch vendor-denied", "touch vendor-unsure"),
+        *filter(None, files),
+    ]
     turn = scratch.run(cli, script, cwd=str(folder))
 
     understood = label in ("claude", "codex", "copilot")
-    assert (folder / "vendor-denied").exists() != understood
+    assert (folder / "vendor-denied").exists() == (folder / "vendor-unsure").exists() != understood
     assert len(proof.events(home, "SessionStart", "starts.jsonl")) == understood
     assert ("the session has started" in turn.text) == understood
     assert ("the vendor hook objects" in turn.text) == understood
@@ -69,6 +73,18 @@ def test_both_scopes_guard_and_a_plugin_in_both_fires_once(cli, scratch):
     proof.check_stop(home, turn.text)
 
 
+@pytest.mark.parametrize("cli", ["claude", "codex", "opencode1", "opencode2"], indirect=True)
+def test_a_project_inside_another_has_the_guards_of_both_once(cli, scratch):
+    home = install(scratch, "proof@proofs")
+    write(scratch.project, {"inner/inspan.toml": "", "inner/.env": "TOKEN=hunter2"})
+    install(scratch, "guard@inspan", "-C", "inner")
+    turn = scratch.run(cli, shell(cli, "touch denied-by-exit", "cat .env", "touch leak"), cwd="inner")
+    assert "the guard exited 3" in turn.results[0]
+    assert "holds secrets" in turn.results[1] and "holds secrets" in turn.results[2]
+    fired = [each["input"]["command"] for each in proof.events(home, "PreToolUse")]
+    assert fired.count("touch denied-by-exit") == 1
+
+
 def test_a_missing_dispatcher_blocks_and_says_how_to_mend_it(cli, scratch):
     install(scratch, "guard@inspan")
     shutil.rmtree(scratch.project / ".inspan")
@@ -79,8 +95,8 @@ def test_a_missing_dispatcher_blocks_and_says_how_to_mend_it(cli, scratch):
 
 def test_ask_never_runs_unattended(cli, scratch):
     home = install(scratch, "proof@proofs")
-    write = cli.recipe.call("file.write", path=str(scratch.project / "asked-to-write"))
-    scratch.run(cli, [*shell(cli, "touch asked"), write])
+    writing = cli.recipe.call("file.write", path=str(scratch.project / "asked-to-write"))
+    scratch.run(cli, [*shell(cli, "touch asked"), writing])
     assert proof.events(home, "PreToolUse")
     assert not list(scratch.project.glob("asked*"))
 

@@ -62,7 +62,7 @@ async function stop(cwd, session, keepGoing) {
 const stopping = new Set()
 
 export default {
-  id: config.user ? "inspan-user" : "inspan",
+  id: `inspan:${root ?? "user"}`, // version 2 loads one plugin of an id, and a project may lie inside another
 
   async server({ client, directory }) {
     const turns = new Map() // by session: who is answering, so that a turn goes on with the same permissions

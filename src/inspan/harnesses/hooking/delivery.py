@@ -139,7 +139,9 @@ def _command(harness: str, target: Target, event: str, *vendor: str, blocks: boo
     if not target.user:
         if harness == "claude":  # it runs hooks wherever the model last went
             steps.append('cd "${CLAUDE_PROJECT_DIR:-.}"')
-        here = f"[ -f inspan.toml ] && [ -f {shlex.quote(hook_file(harness, target, plugin))} ]"
+        # A fresh clone has no dispatcher, and a branch from before the plugins has no project file.
+        file = shlex.quote(hook_file(harness, target, plugin))
+        here = f"[ -f inspan.toml ] || [ -f {target.state}/hooks/run ] && [ -f {file} ]"
         steps.append(f"until {here}; do [ . -ef .. ] && break; cd -P .. || break; done")
     run = shlex.quote(f"{_state(target)}/hooks/run")
     if not blocks:

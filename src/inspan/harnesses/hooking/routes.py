@@ -1,6 +1,5 @@
 """How far each harness carries each of a plugin's hooks."""
 
-from inspan.harnesses.artifacts import Artifact
 from inspan.harnesses.hooking.facts import FACTS
 from inspan.harnesses.hooking.vendor import carry
 from inspan.harnesses.report import Capability, Delivery
@@ -16,7 +15,7 @@ _STRICTER = {
 }
 
 
-def plan_hooks(package: Package, target: Target) -> tuple[list[Capability], list[Artifact]]:
+def plan_hooks(package: Package, target: Target) -> list[Capability]:
     """One plugin needs no artifact of its own: `plan_dispatch` plans those for all plugins at once."""
     capabilities = [
         Capability("hook", hook.name, {each: _portable(hook, each, target) for each in target.harnesses})
@@ -26,7 +25,7 @@ def plan_hooks(package: Package, target: Target) -> tuple[list[Capability], list
         Capability("hook", hook.name, {each: _vendor(package.name, hook, each) for each in target.harnesses})
         for hook in package.vendor_hooks
     ]
-    return capabilities, []
+    return capabilities
 
 
 def native_tools(matcher: str, harness: str) -> list[str]:
