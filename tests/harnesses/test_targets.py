@@ -146,7 +146,7 @@ def test_more_skills_than_a_harness_lists_are_reported(world):
 def test_a_setting_that_turns_hooks_off_is_reported(world, harness, file, text):
     assert "no hook runs" not in world.add("guard@inspan", harness=harness).text
     write(world.home if file.startswith("~") else world.project, {file.removeprefix("~/"): text})
-    assert f"{harness}: no hook runs" in world.run("install").text
+    assert f"{harness}: no hook runs" in world.run("status", code=None).text
 
 
 def test_copilot_is_said_to_run_no_hook_below_a_repositorys_root(world):

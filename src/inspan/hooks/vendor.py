@@ -55,8 +55,8 @@ def _objection(said: dict[str, Any]) -> Verdict | None:
     decision = "deny" if said.get("decision") in ("block", "deny") else said.get("permissionDecision")
     new_input = None if decision == "deny" else said.get("updatedInput")
     if decision in ("deny", "ask"):
-        reason = said.get("permissionDecisionReason") or said.get("reason") or _NO_REASON
-        return Verdict(decision, str(reason), new_input)
+        reason = said.get("permissionDecisionReason") or said.get("reason") or said.get("systemMessage")
+        return Verdict(decision, str(reason or _NO_REASON), new_input)
     return None if new_input is None else Verdict(input=new_input)
 
 
