@@ -1,6 +1,8 @@
 """The `inspan` program."""
 
 import gc
+import os
+import sys
 
 
 def run() -> None:
@@ -10,7 +12,16 @@ def run() -> None:
 
     gc.freeze()
     gc.enable()
-    main()
+    try:
+        main()
+    except SystemExit as stop:
+        # A package command has closed all that it opened, and taking Python apart would be a tenth of its
+        # time. An agent may have run anyone's code, which is owed an ordinary exit.
+        if "inspan.core" in sys.modules or not isinstance(stop.code, int):
+            raise
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(stop.code)
 
 
 if __name__ == "__main__":
