@@ -19,7 +19,7 @@ _PARAMETERS = {
 }
 _FOOTER_ROOM = 100
 _LEAD_IN = 200
-_SLICE = 1 << 18
+_SLICE = 1 << 15
 
 
 def preview(result: ToolResult, limit: int) -> ToolResult:
