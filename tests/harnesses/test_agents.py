@@ -90,3 +90,15 @@ def test_a_tool_that_is_denied_in_part_is_lost_whole_and_that_is_said():
     delivery = Planned(vendor("p", {"agents/a.md": agent})).delivery("agent", "a")
     assert delivery["claude"].route == "native"
     assert delivery["gemini"].notes == ["it does not get these tools: Bash"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"readonly": True}, {"permissionMode": "plan"}, {"permission": {"edit": "deny", "bash": "allow"}}],
+)
+def test_what_narrows_an_agent_is_kept(fields):
+    planned = Planned(vendor("p", {"agents/x.md": markdown(name="x", description="An agent.", **fields)}))
+    claude, opencode, gemini = (planned.document(FILES[each])[0] for each in ("claude", "opencode", "gemini"))
+    assert {"Write", "Edit"} <= set(claude["disallowedTools"].split(", "))
+    assert opencode["permission"] == {"edit": "deny"}
+    assert "read_file" in gemini["tools"] and not {"write_file", "replace"} & set(gemini["tools"])

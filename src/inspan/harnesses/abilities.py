@@ -47,10 +47,24 @@ def abilities_of(tool: str) -> set[str]:
     return {ability for ability, spellings in _SPELLINGS.items() if name in spellings.split()}
 
 
+def denied_tools(agent: Agent) -> tuple[str, ...]:
+    """With what the fields that no harness is given would have taken away."""
+    fields, denied = agent.frontmatter, list(agent.disallowed_tools)
+    permission = fields.get("permission")
+    if isinstance(permission, dict):
+        denied += [
+            str(tool) for tool, rule in permission.items() if rule == "deny" and abilities_of(str(tool))
+        ]
+    no_edits = isinstance(permission, dict) and permission.get("edit") == "deny"
+    if no_edits or fields.get("readonly") is True or fields.get("permissionMode") == "plan":
+        denied += ["Write", "Edit", "NotebookEdit"]
+    return tuple(denied)
+
+
 def limits_of(agent: Agent) -> Limits | None:
     """None for an agent without limits. What cannot be said exactly comes out stricter."""
     listed = None if agent.tools is None or "*" in agent.tools else agent.tools
-    if listed is None and not agent.disallowed_tools:
+    if not (denied := denied_tools(agent)) and listed is None:
         return None
     allowed = set(_SPELLINGS) if listed is None else set()
     served = [("*", "*")] if listed is None else []
@@ -63,7 +77,7 @@ def limits_of(agent: Agent) -> Limits | None:
             allowed |= abilities
         else:  # Granting the whole tool for `Bash(git:*)` would widen it.
             dropped.append(tool)
-    for tool in agent.disallowed_tools:
+    for tool in denied:
         if "(" in tool and not tool.endswith("(*)") and allowed & abilities_of(tool):
             dropped.append(tool.partition("(")[0])  # It is denied a part, and loses the whole.
         allowed -= abilities_of(tool)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from inspan.harnesses.abilities import abilities_of
+from inspan.harnesses.abilities import abilities_of, denied_tools
 from inspan.harnesses.artifacts import Generated
 from inspan.harnesses.harness import FEATURES, Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.markup import document
@@ -43,7 +43,7 @@ class Claude(Harness):
             fields["model"] = source.model
         if source.tools is not None:
             fields["tools"] = _spell(source.tools) or []
-        fields["disallowedTools"] = _spell(source.disallowed_tools) or None
+        fields["disallowedTools"] = _spell(denied_tools(source)) or None
         return self.markdown_agent(agent, fields, [])
 
     def servers_file(self) -> str:

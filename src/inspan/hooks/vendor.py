@@ -39,7 +39,9 @@ def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[
     said = claude_to_copilot(ran.returncode, ran.stdout, ran.stderr)
     verdict, dialect = _objection(said) if event == "PreToolUse" else None, DIALECTS[table.harness]
     if table.harness == "copilot":
-        print(dumps(said | (dialect.answer("preToolUse", verdict or Verdict()) or {})))
+        if verdict and verdict.decision:
+            said |= {"permissionDecision": verdict.decision, "permissionDecisionReason": verdict.reason}
+        print(dumps(said))
     elif verdict:
         # Codex runs the tool on an `ask`, on a denial with no reason, and on any field that it does not know.
         print(dumps(dialect.answer(event, dialect.fit(verdict))))
