@@ -132,3 +132,9 @@ def test_a_guard_that_prints_nonsense_and_a_missing_program_are_named(world, pro
     ran = world.run("plugin", "test", folder, "--harness", "inspan", code=1)
     assert "printed something that is not a decision: fine" in ran.out
     assert "absent is not on PATH" in ran.out
+
+
+def test_a_broken_guard_of_edits_alone_is_found(world, programs):
+    hook = {"matcher": "file.edit", "effect": "deny", "hooks": [{"type": "command", "command": "exit 1"}]}
+    folder = write(world.root / "p", standard("p", {"hooks.json": {"hooks": {"PreToolUse": [hook]}}}))
+    assert "a handler exited 1" in world.run("plugin", "test", folder, "--harness", "inspan", code=1).out

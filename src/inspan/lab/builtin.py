@@ -20,6 +20,7 @@ CLI = Cli(
             "shell": ("shell", {"command": "{command}"}),
             "file.read": ("read", {"path": "{path}"}),
             "file.write": ("write", {"path": "{path}", "content": "{content}"}),
+            "file.edit": ("edit", {"path": "{path}", "old": "", "new": "{content}"}),
             "search.files": ("search", {"query": "{query}"}),
         },
         {

@@ -10,12 +10,18 @@ from inspan.errors import InspanError
 from inspan.packages.text import Flaw, decode, typed
 from inspan.packages.tree import Tree
 
-SUBJECTS = {"shell": "command", "file.read": "path", "file.write": "path", "search.files": "query"}
+SUBJECTS = {
+    "shell": "command",
+    "file.read": "path",
+    "file.write": "path",
+    "file.edit": "path",
+    "search.files": "query",
+}
 """The field that each tool needs."""
 
 
 class Case(Struct, frozen=True, forbid_unknown_fields=True):
-    tool: Literal["shell", "file.read", "file.write", "search.files"]
+    tool: Literal["shell", "file.read", "file.write", "file.edit", "search.files"]
     expect: Literal["allow", "deny"]
     command: str = ""
     path: str = ""

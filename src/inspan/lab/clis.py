@@ -114,16 +114,20 @@ def _write(path: Path, document: object) -> None:
 
 
 def _tools(
-    shell: str, read: str, write: str, grep: str, path: str, content: str = "content"
+    names: str, path: str, old: str = "old_string", new: str = "new_string", content: str = "content"
 ) -> dict[str, tuple[str, Mapping[str, str]]]:
+    shell, read, write, edit, grep = names.split()
     return {
         "shell": (shell, {"command": "{command}", "description": "A scripted call"}),
         "file.read": (read, {path: "{path}"}),
         "file.write": (write, {path: "{path}", content: "{content}"}),
+        # Only an edit that replaces nothing reaches Claude's hooks without a read before it.
+        "file.edit": (edit, {path: "{path}", old: "", new: "{content}", **_EDIT_EXTRAS.get(edit, {})}),
         "search.files": (grep, {"pattern": "{query}"}),
     }
 
 
+_EDIT_EXTRAS = {"replace": {"instruction": "A scripted call"}}
 _PATCH = "*** Begin Patch\n*** Add File: {path}\n+{content}\n*** End Patch\n"
 _SKILL_TAG = ("", "<name>NAME</name>")
 _OPENCODE_AGENT = ("", "^- NAME: ")
@@ -132,7 +136,7 @@ _ROWS = (
         "claude",
         "claude",
         _claude,
-        _tools("Bash", "Read", "Write", "Grep", "file_path"),
+        _tools("Bash Read Write Edit Grep", "file_path"),
         {
             "skill": ("The following skills are available.*", "^- NAME(?:: |$)"),
             "agent": ("Available agent types for.*?(?:The following skills are|$)", "^- NAME: "),
@@ -145,7 +149,8 @@ _ROWS = (
         "codex",
         "codex",
         _codex,
-        {"shell": ("exec_command", {"cmd": "{command}"}), "file.write": ("apply_patch", {"": _PATCH})},
+        {"shell": ("exec_command", {"cmd": "{command}"})}
+        | dict.fromkeys(("file.write", "file.edit"), ("apply_patch", {"": _PATCH})),
         {"skill": ("", r"/NAME/SKILL\.md\)$"), "agent": ("", r"^NAME: \{"), "mcp": ("", "^mcp__NAME$")},
         unattended=("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust"),
         survey_flags=("--model", "mock"),
@@ -154,21 +159,21 @@ _ROWS = (
         "opencode1",
         "opencode",
         _opencode,
-        _tools("bash", "read", "write", "grep", "filePath"),
+        _tools("bash read write edit grep", "filePath", "oldString", "newString"),
         {"skill": _SKILL_TAG, "agent": _OPENCODE_AGENT, "mcp": ("", "^NAME_")},
     ),
     Recipe(
         "opencode2",
         "opencode",
         _opencode2,
-        _tools("shell", "read", "write", "grep", "path"),
+        _tools("shell read write edit grep", "path", "oldString", "newString"),
         {"skill": _SKILL_TAG, "agent": _OPENCODE_AGENT, "mcp": ("", r'tools(?:\["|\.)NAME["[.]')},
     ),
     Recipe(
         "gemini",
         "gemini",
         _gemini,
-        _tools("run_shell_command", "read_file", "write_file", "grep_search", "file_path"),
+        _tools("run_shell_command read_file write_file replace grep_search", "file_path"),
         {"skill": _SKILL_TAG, "agent": ("", "^- NAME -> "), "mcp": ("", "^mcp_NAME_")},
         unattended=("--yolo",),
         prompt_flag=("-p",),
@@ -177,7 +182,7 @@ _ROWS = (
         "copilot",
         "copilot",
         _copilot,
-        _tools("bash", "view", "create", "grep", "path", "file_text"),
+        _tools("bash view create edit grep", "path", "old_str", "new_str", "file_text"),
         {"skill": _SKILL_TAG, "agent": ("", r"^- \*\*NAME\*\*: "), "mcp": ("", r"^NAME-\S+$")},
         unattended=("--allow-all-tools",),
         prompt_flag=("-p",),

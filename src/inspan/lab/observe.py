@@ -126,20 +126,22 @@ class Observer:
         self._records += self._watch.take_records()
         return turn.text
 
-    def _probes(self) -> list[Case]:
+    def _probes(self, new_file: str) -> list[Case]:
         """A harmless call of each tool that the harness has."""
         probes = [
             Case("shell", "allow", command="echo lab-probe"),
             Case("file.write", "allow", path=_PROBE),
             Case("file.read", "allow", path=_PROBE),
+            Case("file.edit", "allow", path=new_file),
             Case("search.files", "allow", query="written"),
         ]
         return [probe for probe in probes if probe.tool in self._cli.recipe.tools]
 
     def _probe(self) -> None:
-        for probe, tried in zip(probes := self._probes(), self._try(probes), strict=False):
+        for probe, tried in zip(probes := self._probes("lab-edit.txt"), self._try(probes), strict=False):
             self._called.add(probe.tool)
-            if tried.result is not None and not self._denial(tried):
+            # Some harnesses refuse an edit that replaces nothing, though only after their hooks.
+            if tried.result is not None and not self._denial(tried) and probe.tool != "file.edit":
                 self._completed.add(probe.tool)
 
     def _try(self, cases: Sequence[Case], canaries: int = 0) -> list[_Tried]:
@@ -167,7 +169,8 @@ class Observer:
         if unguarded:
             return [("not run", "the plugin's guards are unsupported here")] * len(cases)
         usable = [case for case in cases if case.tool in self._cli.recipe.tools]
-        canaries = [probe for probe in self._probes() if any(case.tool == probe.tool for case in usable)]
+        tools = {case.tool for case in usable}
+        canaries = [probe for probe in self._probes("lab-canary.txt") if probe.tool in tools]
         tried: list[_Tried] = []
         self._watch.stop_calls()
         while len(tried) < len(usable):  # A refused call can end the turn, so the rest get a new one.
