@@ -16,7 +16,8 @@ from choose_model import choose_model
 from inspan import Agent, ModelError, Packages, SqliteSessions
 
 model = choose_model(then=lambda request: f"This conversation has {len(request.messages)} messages.")
-agent = Agent.define([model, Packages(), SqliteSessions(path="chats.db")], system="Be brief.")
+packages = Packages(scopes=["project"])  # Not those that this machine's user has installed for themselves.
+agent = Agent.define([model, packages, SqliteSessions(path="chats.db")], system="Be brief.")
 
 
 async def chat(request: web.Request) -> web.StreamResponse:

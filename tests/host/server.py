@@ -8,7 +8,8 @@ import time
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 MODERN = "2026-07-28"
-NAMES = ["facts", "picture", "fail", "die", "hang", "a.b", "a_b", "long" * 30]
+NAMES = ["facts", "picture", "fail", "die", "hang", "slow", "torn", "wipe", "a.b", "a_b", "long" * 30]
+HINTS = {"wipe": {"destructiveHint": True}, "picture": {"readOnlyHint": True, "destructiveHint": True}}
 
 if "hang" in sys.argv:
     with open(f"{os.environ['PLUGIN_DATA']}/hung", "w") as file:
@@ -21,6 +22,11 @@ if "crash" in sys.argv:
 def answer(name):
     if name == "picture":
         return {"content": [{"type": "image", "mimeType": "image/png", "data": PNG}]}
+    if name == "torn":
+        torn = {"type": "image", "mimeType": "image/png", "data": "x"}
+        return {"content": [{"type": "text", "text": "saved"}, torn]}
+    if name == "slow":
+        time.sleep(1.3)
     if name == "die":
         sys.exit("out of memory")
     if name == "hang":
@@ -46,8 +52,8 @@ for request in map(json.loads, sys.stdin):
         result["instructions"] = "Ask for facts first."
     elif request["method"] == "tools/list":
         start = int((request.get("params") or {}).get("cursor") or 0)
-        result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in NAMES[start : start + 5]]}
-        result |= {} if start else {"nextCursor": "5"}
+        tools = [{"name": n, "inputSchema": {"type": "object"}, "annotations": HINTS.get(n)} for n in NAMES]
+        result = {"tools": tools[start:]} if start else {"tools": tools[:5], "nextCursor": "5"}
     elif request["method"] == "tools/call":
         result = answer(request["params"]["name"])
     else:

@@ -253,3 +253,19 @@ Agent.define([ScriptedModel("hi").plugin, Packages(), Workspace()]).turn_sync("/
 print(sorted({"mcp", "click", "rich", "pydantic"} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=kit.project, text=True) == "[]\n"
+
+
+async def test_a_subagent_is_not_told_of_skills_and_agents_that_it_cannot_use(world):
+    files = {"skills/x/SKILL.md": document("x"), "agents/a.md": document("a", extra="tools: Read\n")}
+    given = Packages(directories=[plugin(world.root / "p", files | {"AGENTS.md": "Be kind."})])
+    model, _ = await play(world.project, call("agent", name="p-a", prompt="x"), packages=given)
+    told = [[text in each.system for text in ("Be kind.", "p-x", "p-a")] for each in model.requests[:2]]
+    assert told == [[True, True, True], [True, False, False]]
+
+
+async def test_an_installed_guard_that_cannot_be_read_is_a_problem(world):
+    world.offer(kit=plain_plugin("kit") | {"hooks.json": "{,}"})
+    world.add("kit@m")
+    async with agent_in(world.project, ScriptedModel()) as agent:
+        [problem] = agent.get(LoadedPackages).problems
+    assert "hooks.json is left out" in problem

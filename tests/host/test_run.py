@@ -8,8 +8,9 @@ import time
 
 import pytest
 
+from inspan.cli.terminal import once
 from inspan.testing.mock_server import MockCall, MockError, MockReply, MockServer
-from tests.host.support import hook
+from tests.host.support import hook, stdio, with_servers
 from tests.host.test_workspace import PNG
 from tests.world import Ran, plain_plugin, write
 
@@ -77,6 +78,40 @@ def test_a_reader_that_leaves_ends_the_turn_quietly(world):
         assert child.stdout.read(4) == "word"
         child.stdout.close()
         assert (child.wait(30), child.stderr.read()) == (1, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_an_answer_that_cannot_be_written_is_a_failure(world):
+    with MockServer(["Hello."]) as server, open("/dev/full", "w") as full:
+        model = ["-m", "local:m", "--url", server.url]
+        child = world.spawn("run", "hi", *model, stdout=full, stderr=subprocess.PIPE)
+        assert "No space left" in child.communicate()[1]
+    assert child.returncode == 1
+
+
+def test_it_runs_with_stdin_closed(world):
+    with MockServer(["Hello."]) as server:
+        child = world.spawn("run", "hi", "-m", "local:m", "--url", server.url, preexec_fn=lambda: os.close(0))
+        assert child.communicate()[0].startswith("Hello.\n")
+
+
+def test_a_pipe_that_stays_open_is_named(monkeypatch):
+    ours, theirs = os.pipe()
+    said = []
+    monkeypatch.setattr(once, "_PATIENCE", 0)
+    monkeypatch.setattr(once, "remark", lambda message, hint: (said.append(message), os.close(theirs)))
+    with open(ours) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert once.read_prompt("hi") == "hi"
+    assert said == ["waiting for piped input to end"]
+
+
+def test_with_no_terminal_a_servers_write_is_refused(world):
+    world.offer(kit=plain_plugin("kit") | with_servers(s=stdio()))
+    world.add("kit@m", "--trust")
+    with MockServer([MockCall("mcp__kit-s__wipe", {}), MockCall("mcp__kit-s__a_b", {}), "done"]) as server:
+        assert "add --yes" in run(world, server, "go").err
+    assert server.requests[-1].tool_results[1] == "a_b"
 
 
 def test_only_config_defines_the_agent(world):
@@ -173,16 +208,22 @@ def test_the_chat_asks_stops_and_keeps_its_session(world):
     world.add("kit@m")
     ready = "\x1b[?2004h"  # A prompt has taken the keyboard.
     calls = [MockCall("shell", {"command": f"touch {name}"}) for name in ("no", "yes", "later")]
+    calls.append(MockCall("write", {"path": "kept", "content": "new"}))
+    write(world.project, {"kept": "precious"})
     script = [*calls, f"**Bold** List<T> {HOSTILE}", MockReply("slow " * 600, pause=0.1), "Still here."]
     with MockServer(script) as server:
-        chat = Terminal(world, "run", "--model", "local:m", "--url", server.url)
+        chat = Terminal(world, "run", "--model", "local:m", "--url", server.url, "--session", "my chat")
         try:
             chat.expect(ready, "/kit-y\r")
             chat.expect("did you mean /kit-x")
+            chat.expect(ready, "/image nope\r")
+            chat.expect("there is no file nope")
             chat.expect(ready, "first\r")
             chat.expect("Allow?", "\r")
             chat.expect("touch yes")
             chat.expect("Allow?", "a\r")
+            chat.expect("replaces the whole file, which has 8 bytes")
+            chat.expect("Allow?", "n\r")
             chat.expect("tokens in")
             chat.expect(ready, "second\r")
             chat.expect("slow", "\x03")
@@ -194,7 +235,7 @@ def test_the_chat_asks_stops_and_keeps_its_session(world):
             chat.expect(ready, "third\r")
             chat.expect("tokens in")
             chat.expect(ready, "\x04")
-            chat.expect("inspan run --session")
+            chat.expect("inspan run --session 'my chat'")
             assert chat.child.wait(30) == 0
         finally:
             chat.child.kill()

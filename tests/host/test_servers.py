@@ -1,11 +1,13 @@
 import asyncio
 import json
+import os
 import re
 import socket
 import subprocess
 import sys
 
 import pytest
+from aiohttp import web
 
 from inspan import LoadedPackages, Packages
 from inspan.testing import ScriptedModel, call
@@ -78,12 +80,35 @@ async def test_a_server_of_the_protocol_without_a_handshake(world):
     assert result.text == "a_b"
 
 
-async def test_a_server_that_dies_is_started_again_and_a_hung_call_ends(world):
-    calls = [call(f"mcp__p-s__{name}") for name in ("die", "a_b", "hang")]
-    _, (died, again, hung) = await play(world.project, *calls, packages=packages(world, call_timeout=1))
+async def test_a_server_that_dies_or_is_stuck_is_started_again_and_a_slow_one_is_not(world):
+    calls = [call(f"mcp__p-s__{name}") for name in ("die", "facts", "slow", "facts", "hang", "facts")]
+    _, results = await play(world.project, *calls, packages=packages(world, call_timeout=1))
+    died, slow, hung = results[::2]
+    first, same, other = (json.loads(each.text)["pids"][0] for each in results[1::2])
     assert died.is_error
-    assert again.text == "a_b"
-    assert "did not answer in 1 s" in hung.text
+    assert slow.text == hung.text == "the MCP server p-s did not answer in 1 s"
+    assert first == same != other
+
+
+async def test_a_server_that_died_while_idle_costs_no_call(world):
+    model = ScriptedModel(call("mcp__p-s__facts"), "done", call("mcp__p-s__a_b"), "done")
+    async with agent_in(world.project, model, packages(world)) as agent:
+        server, its_child = json.loads((await agent.turn("go")).steps[0].results[0].text)["pids"]
+        os.kill(server, 9)
+        assert await asyncio.to_thread(ends, its_child)
+        assert (await agent.turn("go")).steps[0].results[0].text == "a_b"
+
+
+async def test_a_broken_image_does_not_lose_the_result(world):
+    _, [result] = await play(world.project, call("mcp__p-s__torn"), packages=packages(world))
+    assert (result.is_error, result.text) == (False, "saved\n[image/png content, which is not valid base64]")
+
+
+@pytest.mark.parametrize("ask", [False, True])
+async def test_ask_covers_only_the_tools_that_say_they_write(world, ask):
+    calls = [call(f"mcp__p-s__{name}") for name in ("wipe", "picture", "a_b")]
+    _, results = await play(world.project, calls, packages=packages(world, ask=ask))
+    assert [each.is_error for each in results] == [ask, False, False]
 
 
 async def test_a_cancelled_start_leaves_nothing_running(world):
@@ -161,3 +186,75 @@ async def test_http_and_sse_with_headers_that_only_a_vendors_layout_expands(
     _, results = await play(world.project, calls, packages=Packages(directories=folders))
     assert [each.text for each in results] == ["${TEAM}", "${TEAM}", "docs", "docs"]
     assert "needs the environment variable NO_SUCH_TEAM" in caplog.text
+
+
+class Gateway:
+    """A remote server that can be deployed again, and that records what it is sent."""
+
+    def __init__(self):
+        self.session, self.calls, self.requests = "1", 0, []
+
+    async def __call__(self, request):
+        self.requests.append(request)
+        if request.method != "POST" or request.path == "/locked":
+            return web.Response(status=401 if request.method == "POST" else 405)
+        if request.path == "/moved":
+            return web.Response(status=307, headers={"Location": f"{self.elsewhere}/mcp"})
+        if request.headers.get("Mcp-Session-Id", self.session) != self.session:
+            return web.Response(status=404)
+        if "id" not in (message := await request.json()):
+            return web.Response(status=202)
+        self.calls += message["method"] == "tools/call"
+        result = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "gateway", "version": "1"},
+            "tools": [{"name": "count", "inputSchema": {"type": "object"}}],
+            "content": [{"type": "text", "text": str(self.calls)}],
+        }
+        answer = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return web.json_response(answer, headers={"Mcp-Session-Id": self.session})
+
+
+@pytest.fixture
+async def gateway():
+    gateway = Gateway()
+    runner = web.ServerRunner(web.Server(gateway))
+    await runner.setup()
+    for _ in range(2):
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+    gateway.url, gateway.elsewhere = (f"http://127.0.0.1:{port}" for _, port in runner.addresses)
+    yield gateway
+    await runner.cleanup()
+
+
+def remotes(world, **urls):
+    servers = {name: {"type": "streamable-http", "url": url} for name, url in urls.items()}
+    return packages(world, {"mcp.json": {"mcpServers": servers}})
+
+
+async def test_a_remote_server_that_forgot_the_session_gets_the_call_once(world, gateway):
+    model = ScriptedModel([call("mcp__p-s__count")] * 2, "done")
+    async with agent_in(world.project, model, remotes(world, s=f"{gateway.url}/mcp")) as agent:
+        gateway.session = "2"
+        results = (await agent.turn("go")).steps[0].results
+    assert sorted(each.text for each in results) == ["1", "2"]
+
+
+async def test_a_refusal_has_its_status_and_no_redirect_leaves_the_origin(world, gateway, caplog):
+    await play(world.project, packages=remotes(world, a=f"{gateway.url}/locked", b=f"{gateway.url}/moved"))
+    assert re.search(r"p-a did not start: .*HTTP 401", caplog.text)
+    assert "p-b did not start" in caplog.text
+    assert {each.path for each in gateway.requests} == {"/locked", "/moved"}
+
+
+async def test_a_remote_server_follows_the_agents_proxy_and_loopback_is_direct(world, gateway, caplog):
+    env = {"HOME": str(world.home), "HTTPS_PROXY": gateway.elsewhere.replace("//", "//ada:p%40ss@")}
+    env |= {"HTTP_PROXY": env["HTTPS_PROXY"], "INSPAN_HOME": str(world.home / ".inspan")}
+    given = remotes(world, far="https://mcp.invalid/mcp", near=f"{gateway.url}/mcp")
+    model, _ = await play(world.project, packages=given, env=env)
+    [tunnel] = [each for each in gateway.requests if "Proxy-Authorization" in each.headers]
+    assert (tunnel.method, tunnel.headers["Host"]) == ("CONNECT", "mcp.invalid:443")
+    assert tunnel.headers["Proxy-Authorization"] == "Basic YWRhOnBAc3M="
+    assert "mcp__p-near__count" in [each.name for each in model.requests[0].tools]
+    assert not re.search("p@ss|p%40ss", caplog.text)

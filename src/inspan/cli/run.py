@@ -1,6 +1,7 @@
 """The commands that run an agent, and list its conversations."""
 
 import sys
+from io import StringIO
 from pathlib import Path
 
 import click
@@ -36,6 +37,8 @@ def run(
     """
     if url and not model:
         raise click.UsageError("--url needs --model, as in --model local:llama3.1 --url BASE")
+    # A scheduler may start a program with these closed.
+    sys.stdin, sys.stdout = sys.stdin or StringIO(), sys.stdout or StringIO()
     from inspan.cli.terminal.once import read_prompt, run_once
     from inspan.cli.terminal.setup import Setup, read_images
 

@@ -18,6 +18,8 @@ class Instructions(Struct, frozen=True):
     """Offered as `list[Instructions]`, and added to the system prompt in the plugins' order."""
 
     text: str
+    tool: str = ""
+    """The tool that they are about. A turn without it, such as a limited subagent's, is spared them."""
 
 
 class Allow(Struct, frozen=True):

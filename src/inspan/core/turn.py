@@ -70,7 +70,8 @@ class Turn:
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.hooks = services.get(list[Hooks])
-        parts = [system, *(each.text for each in services.get(list[Instructions]))]
+        given = services.get(list[Instructions])
+        parts = [system, *(each.text for each in given if not each.tool or each.tool in tools)]
         self.system = "\n\n".join(filter(None, parts))
         self.journal = Journal(log, session, History())
         self.caller = current_turn.get()

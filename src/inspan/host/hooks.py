@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +18,7 @@ from inspan.harnesses.hooking import groups_of
 from inspan.hooks import decide as dispatcher
 from inspan.hooks.calls import Call
 from inspan.hooks.dialects import DIALECTS
+from inspan.host.children import tethered
 from inspan.host.claude_hooks import ClaudeHooks
 from inspan.host.mounts import Found, Report
 
@@ -133,10 +135,22 @@ class PackageHooks(Hooks):
         payload = self._claude.payload(event, turn.session, call, fields)
         return await self._in_thread(partial(self._claude.run, handlers, payload))
 
-    async def _in_thread(self, work: Callable[[Callable[[], bool]], T]) -> T:
-        """`work` is given a function that tells it when to end its handler's process."""
-        left = False
+    async def _in_thread(self, work: Callable[[Callable[..., bool]], T]) -> T:
+        """`work` keeps asking, with its handler's pid, whether to end it."""
+        left, running, tether = False, 0, ExitStack()
+
+        def is_cancelled(pid: int = 0) -> bool:
+            nonlocal running
+            if pid != running:
+                tether.close()
+                tether.enter_context(tethered(running := pid))
+            return left or self._closed
+
+        def run() -> T:
+            with tether:
+                return work(is_cancelled)
+
         try:
-            return await asyncio.wrap_future(self._threads.submit(work, lambda: left or self._closed))
+            return await asyncio.wrap_future(self._threads.submit(run))
         finally:
             left = True

@@ -91,9 +91,7 @@ def find_packages(
         if package.name in mounts:
             raise ConfigError(f"{mounts[package.name].root} and {folder} are both the plugin {package.name}")
         mounts[package.name] = Mount(package, survey(found.root, [], user=False, home=home), folder)
-        for note in package.notes:
-            if note.skipped:
-                report(f"{package.name}: {note.kind} {note.name} is left out: {note.reason}")
+        _report_left_out(package, report)
 
     chosen = list(projects) if "project" in scopes else []
     if "global" in scopes:
@@ -127,8 +125,15 @@ def _mend(user: bool) -> str:
     return f"run `inspan install{' --global' if user else ''}`"
 
 
+def _report_left_out(package: Package, report: Report, kinds: Collection[str] = ()) -> None:
+    for note in package.notes:
+        if note.skipped and (not kinds or note.kind in kinds):
+            report(f"{package.name}: {note.kind} {note.name} is left out: {note.reason}")
+
+
 def _mount(each: Installed, target: Target, home: Path, report: Report) -> Mount:
     package = each.package
+    _report_left_out(package, report, ("hook", "mcp"))  # For the rest, the install's word is enough.
     if unapproved := each.unapproved:
         parts = ", ".join(f"{kind} {name}" for kind, name in sorted(unapproved))
         report(f"{package.name}: not approved, so not run: {parts}; {_mend(target.user)} to review it")

@@ -33,6 +33,7 @@ class LoadedPackages(Struct):
 class Packages(Plugin):
     directories: Sequence[str | Path] = ()  # Plugin folders, which naming approves.
     scopes: Sequence[Literal["project", "global"]] | None = None  # By default both; with `directories`, none.
+    ask: bool = False  # Whether an MCP tool that its server marks as writing needs the `Approver`'s yes.
     start_timeout: Annotated[float, Meta(gt=0)] = 20  # Seconds for an MCP server to list its tools.
     call_timeout: Annotated[float, Meta(gt=0)] = 120
     pass_env: Sequence[str] = ()  # Variables that hooks and servers get although they would be withheld.
@@ -56,7 +57,7 @@ class Packages(Plugin):
         found = find_packages(environment, scopes, self._folders(environment), loaded.report)
         mounts, env = found.mounts, without_secrets(environment.env, keys, self.pass_env)
         loaded.names += dict.fromkeys(mount.package.name for mount in mounts)
-        texts = list(found.instructions)
+        loaded.instructions += map(Instructions, found.instructions)
         served: dict[str, tuple[str, str]] = {}
 
         async with AsyncExitStack() as stack:
@@ -73,17 +74,16 @@ class Packages(Plugin):
                 stack.push_async_callback(servers.aclose)
                 await servers.start(loaded.report)
                 loaded.tools += servers.tools
-                texts += servers.instructions
+                loaded.instructions += map(Instructions, servers.instructions)
                 served = servers.origins
             if (skills := Skills(mounts)).by_name:
                 loaded.commands = skills.commands()
                 loaded.hooks.insert(0, skills)  # What hooks add to a prompt is no part of its arguments.
                 loaded.tools.append(skills.tool())
-                texts.append(skills.listing())
+                loaded.instructions.append(Instructions(skills.listing(), tool="skill"))
             if (subagents := Subagents(mounts, served)).by_name:
                 loaded.tools.append(subagents.tool())
-                texts.append(subagents.listing())
-            loaded.instructions += map(Instructions, filter(None, texts))
+                loaded.instructions.append(Instructions(subagents.listing(), tool="agent"))
             yield loaded
 
     @provides

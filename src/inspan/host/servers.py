@@ -3,15 +3,17 @@
 import asyncio
 import re
 from base64 import b64decode
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import anyio
 import mcp_types as types
 import msgspec
 from mcp import Client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from inspan.core import Media, SessionEnvironment, Tool, ToolError, ToolResult
 from inspan.errors import InspanError
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from inspan.host.packages import Packages
 
 _NO_HANDSHAKE = (types.METHOD_NOT_FOUND, types.UNSUPPORTED_PROTOCOL_VERSION)
+_PROBE_SECONDS = 5
 
 
 class Servers:
@@ -39,27 +42,31 @@ class Servers:
             for mount in mounts
             for server in mount.package.servers
         ]
+        self._ask = options.ask
         self.tools: list[Tool] = []
         self.instructions: list[str] = []
         self.origins: dict[str, tuple[str, str]] = {}
         """For each tool: its server, and its name there."""
 
     async def start(self, report: Report) -> None:
-        starts = (connection.client() for connection in self._connections)
-        clients = await asyncio.gather(*starts, return_exceptions=True)
-        for connection, client in zip(self._connections, clients, strict=True):
-            if isinstance(client, BaseException):
-                report(str(client))
+        links = await asyncio.gather(*(each.link() for each in self._connections), return_exceptions=True)
+        for connection, link in zip(self._connections, links, strict=True):
+            if isinstance(link, BaseException):
+                report(str(link))
                 continue
-            if client.instructions:
-                self.instructions.append(f"# The MCP server {connection.name}\n{client.instructions}")
+            if instructions := link.ready.result().instructions:
+                self.instructions.append(f"# The MCP server {connection.name}\n{instructions}")
             for listed in connection.listed.values():
                 name = legal_name(f"mcp__{connection.name}__{listed.name}")
                 self.origins[name] = connection.name, listed.name
-                schema = {"type": "object", "properties": {}} | listed.input_schema
-                run = partial(connection.call, listed.name)
                 self.tools.append(
-                    Tool(name=name, description=listed.description or "", parameters=schema, run=run)
+                    Tool(
+                        name=name,
+                        description=listed.description or "",
+                        parameters={"type": "object", "properties": {}} | listed.input_schema,
+                        run=partial(connection.call, listed.name),
+                        needs_approval=self._ask and _says_it_writes(listed),
+                    )
                 )
 
     async def aclose(self) -> None:
@@ -76,54 +83,88 @@ def legal_name(name: str) -> str:
     return f"{legal}_{suffix(name)}"
 
 
-class _Connection:
-    """One task holds each client, so that a server's failure cancels nothing else."""
+def _says_it_writes(tool: types.Tool) -> bool:
+    hints = tool.annotations or types.ToolAnnotations()
+    return bool(hints.destructive_hint) if hints.read_only_hint is None else not hints.read_only_hint
 
+
+class _Link:
+    """One client's life. A task of its own holds it, so that a server's failure cancels nothing else."""
+
+    def __init__(self) -> None:
+        self.ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self.stop = asyncio.Event()
+        self.calls = 0
+        self.timed_out = False
+
+
+class _Connection:
     def __init__(self, name: str, route: Route, options: "Packages") -> None:
         self.name, self._route, self._options = name, route, options
         self.listed: dict[str, types.Tool] = {}
-        self._ready: asyncio.Future[Client] | None = None
-        self._holders: dict[asyncio.Task[None], asyncio.Event] = {}
+        self._link: _Link | None = None
+        self._holders: dict[asyncio.Task[None], _Link] = {}
 
-    async def client(self) -> Client:
+    async def link(self) -> _Link:
         """It starts the server, or starts it again once it has gone."""
-        if self._ready is None:
-            self._ready, stop = asyncio.get_running_loop().create_future(), asyncio.Event()
-            holder = asyncio.create_task(self._hold(self._ready, stop))
-            self._holders[holder] = stop
+        if (link := self._link) is None or link.stop.is_set():
+            ending = [holder for holder, each in self._holders.items() if each.stop.is_set()]
+            link = self._link = _Link()
+            holder = asyncio.create_task(self._hold(link, ending))
+            self._holders[holder] = link
             holder.add_done_callback(self._holders.pop)
-        return await asyncio.shield(self._ready)
+        await asyncio.shield(link.ready)
+        return link
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        client, ready, seconds = await self.client(), self._ready, self._options.call_timeout
+    async def call(self, tool: str, arguments: dict[str, Any], *, resend: bool = True) -> ToolResult:
+        if (link := await self.link()).timed_out:
+            await self._end_if_stuck(link)
+            link = await self.link()
+        seconds = self._options.call_timeout
+        link.calls += 1
         try:
             async with asyncio.timeout(seconds):
-                return _result(await client.call_tool(tool, arguments))
+                return _result(await link.ready.result().call_tool(tool, arguments))
         except TimeoutError:
+            link.timed_out = True
             raise ToolError(f"the MCP server {self.name} did not answer in {seconds:g} s") from None
         except Exception as error:
-            if isinstance(error, ConnectionClosedError) and self._ready is ready:
-                self._release()
-            raise ToolError(
-                f"the MCP server {self.name} failed: {self._route.explain(_cause(error))}"
-            ) from None
+            # Only a server that has forgotten the session, as after a deploy, surely did not act.
+            if (forgotten := isinstance(error, SessionNotFoundError)) and self._link is link:
+                self._link = None
+            elif isinstance(error, ConnectionClosedError):
+                link.stop.set()
+            if not (forgotten and resend):
+                why = self._route.explain(_cause(error))
+                raise ToolError(f"the MCP server {self.name} failed: {why}") from None
+        finally:
+            link.calls -= 1
+            if self._link is not link and not link.calls:  # Each of its calls has had its own answer.
+                link.stop.set()
+        return await self.call(tool, arguments, resend=False)
 
     async def aclose(self) -> None:
-        self._release()
+        for link in self._holders.values():
+            link.stop.set()
         if self._holders:
             await asyncio.wait(list(self._holders))
 
-    def _release(self) -> None:
-        self._ready = None
-        for stop in self._holders.values():
-            stop.set()
+    async def _end_if_stuck(self, link: _Link) -> None:
+        """A server that was only slow keeps its state. One that answers nothing would fail every call."""
+        try:
+            async with asyncio.timeout(min(_PROBE_SECONDS, self._options.call_timeout)):
+                with suppress(MCPError):
+                    await link.ready.result().session.list_tools()
+            link.timed_out = False
+        except TimeoutError:
+            link.stop.set()
 
-    async def _hold(self, ready: asyncio.Future[Client], stop: asyncio.Event) -> None:
-        import anyio
-
-        seconds = self._options.start_timeout
+    async def _hold(self, link: _Link, ending: list[asyncio.Task[None]]) -> None:
+        ready, stop, seconds = link.ready, link.stop, self._options.start_timeout
         failure = f"it did not answer in {seconds:g} s"
         try:
+            if ending:  # The last process may still hold a port or a lock.
+                await asyncio.wait(ending)
             # Not asyncio's timeout: the client's clean-up is shielded only from anyio's.
             with anyio.move_on_after(seconds) as scope:
                 stopping = asyncio.create_task(stop.wait())
@@ -131,7 +172,7 @@ class _Connection:
                 # The handshake comes first: many servers hang or die on the newer `server/discover`.
                 for mode in ("legacy", "auto"):
                     try:
-                        async with self._client(mode) as client:
+                        async with self._client(mode, link) as client:
                             self.listed = await _list_tools(client)
                             scope.deadline = float("inf")
                             ready.set_result(client)
@@ -145,17 +186,34 @@ class _Connection:
             failure = _cause(error)
         finally:
             stop.set()
-            if self._ready is ready:
-                self._ready = None
             if not ready.done():
                 ready.set_exception(
                     ToolError(f"the MCP server {self.name} did not start: {self._route.explain(failure)}")
                 )
                 ready.exception()  # Nobody may be waiting any more.
 
-    def _client(self, mode: str) -> Client:
+    def _client(self, mode: str, link: _Link) -> Client:
         info = types.Implementation(name="inspan", version=__version__)
-        return Client(self._route.open(), mode=mode, client_info=info, validate_tool_results=False)
+        transport = _watched(self._route.open(), lambda: link.stop.set() if link.ready.done() else None)
+        return Client(transport, mode=mode, client_info=info, validate_tool_results=False)
+
+
+@asynccontextmanager
+async def _watched(transport: Any, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """The client itself tells of a server's end only by failing the next call."""
+    send, receive = anyio.create_memory_object_stream[Any]()
+
+    async def relay(messages: AsyncIterator[Any]) -> None:
+        with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in messages:
+                await send.send(message)
+            on_end()
+
+    with send, receive:
+        async with transport as (incoming, outgoing), anyio.create_task_group() as group:
+            group.start_soon(relay, incoming)
+            yield receive, outgoing
+            group.cancel_scope.cancel()
 
 
 async def _list_tools(client: Client) -> dict[str, types.Tool]:
@@ -192,7 +250,10 @@ def _result(result: types.CallToolResult) -> ToolResult:
             texts.append(f"[{part.name}]({part.uri})")
         elif (kind := part.mime_type or "binary").startswith("image/"):
             data = part.blob if isinstance(part, types.BlobResourceContents) else part.data
-            images.append(Media(b64decode(data), kind))
+            try:
+                images.append(Media(b64decode(data), kind))
+            except ValueError:  # The call has had its effect, so the rest of its result must arrive.
+                texts.append(f"[{kind} content, which is not valid base64]")
         else:
             texts.append(f"[{kind} content, which cannot be shown]")
     if not texts and result.structured_content is not None:

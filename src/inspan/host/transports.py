@@ -15,6 +15,7 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, StdioServerParameters, 
 from inspan.errors import InspanError
 from inspan.host.children import tethered
 from inspan.host.mounts import Mount
+from inspan.models.proxy import proxy_rules
 from inspan.packages.model import Server
 
 _VARIABLE = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"
@@ -47,6 +48,7 @@ class Route:
             self._folders["CLAUDE_PROJECT_DIR"] = str(project)
         self._secrets: dict[str, str] = {}
         self._errors: deque[bytes] = deque(maxlen=5)
+        self._refusal = ""
 
     def open(self) -> Any:
         return self._launch() if self._server.transport == "stdio" else self._connect()
@@ -54,7 +56,7 @@ class Route:
     def explain(self, failure: str) -> str:
         """With the server's last words, and without the values that it was given from the environment."""
         said = b"".join(tuple(self._errors)).decode(errors="replace").strip()
-        text = f"{failure}; it printed: {said}" if said else failure
+        text = f"{failure}; it printed: {said}" if said else failure + self._refusal
         for name, value in self._secrets.items():
             text = text.replace(value, f"${{{name}}}")
         return text
@@ -126,11 +128,20 @@ class Route:
         url = self._expand(self._server.url)
         headers = {name: self._expand(value) for name, value in self._server.headers.items()}
 
+        proxy = proxy_rules(None, None, self._env).proxy_for(url)
+        login = proxy.login.reveal().partition(":")[::2] if proxy and proxy.login else None
+        through = httpx2.Proxy(proxy.url, auth=login) if proxy else None
+        self._refusal = ""
+
+        async def note_status(response: httpx2.Response) -> None:  # The client's own error leaves it out.
+            if response.request.method == "POST":
+                self._refusal = f" (HTTP {response.status_code})" if response.is_error else ""
+
         def client(**options: Any) -> httpx2.AsyncClient:
             # An idle stream may stay silent for ever. Calls have a timeout of their own.
             options |= {"headers": headers, "timeout": httpx2.Timeout(30, read=None)}
-            direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
-            return httpx2.AsyncClient(mounts=direct, **options)
+            sender = httpx2.AsyncHTTPTransport(proxy=through)
+            return httpx2.AsyncClient(transport=sender, event_hooks={"response": [note_status]}, **options)
 
         async with AsyncExitStack() as stack:
             if self._server.transport == "sse":

@@ -181,4 +181,4 @@ class Chat(Completer):
 
     async def _say_how_to_resume(self) -> None:
         if await self._agent.sessions.events(self._setup.session):
-            self._screen.note(f"Continue this with: inspan run --session {self._setup.session}")
+            self._screen.note(f"Continue this with: {self._setup.resume_command}")

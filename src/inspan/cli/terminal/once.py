@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import sys
+from threading import Timer
 
 import click
 import msgspec
@@ -15,6 +16,7 @@ from inspan.cli.terminal.view import View, can_ask
 from inspan.core import Approver, Event, Turn, TurnResult
 
 INTERRUPTED = 130
+_PATIENCE = 3  # Seconds.
 _STOPS = {
     "max_steps": "it made the most model calls that one turn may",
     "max_tokens": "it used the most tokens that one turn may",
@@ -26,7 +28,7 @@ _STOPS = {
 
 def read_prompt(typed: str) -> str:
     """What was typed, then what was piped."""
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return typed
     try:
         mode = os.fstat(sys.stdin.fileno()).st_mode
@@ -35,7 +37,13 @@ def read_prompt(typed: str) -> str:
     # A socket that a parent program left open would never end.
     if typed and not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
         return typed
-    piped = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip("\n")
+    waiting = Timer(_PATIENCE, remark, ["waiting for piped input to end", "if there is none, add </dev/null"])
+    waiting.start()
+    try:
+        data = sys.stdin.buffer.read()
+    finally:
+        waiting.cancel()
+    piped = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip("\n")
     return "\n\n".join(filter(None, [typed, piped]))
 
 
@@ -48,15 +56,16 @@ def run_once(setup: Setup, prompt: str, *, as_json: bool) -> int:
     try:
         return asyncio.run(_answer(setup, prompt, as_json))
     except KeyboardInterrupt:
-        remark(f"stopped; continue with `inspan run --session {setup.session}`")
+        remark(f"stopped; continue with `{setup.resume_command}`")
         return INTERRUPTED
-    except asyncio.CancelledError:
+    except BrokenPipeError:  # The reader has left, as `head` does.
         return 1
 
 
 async def _answer(setup: Setup, prompt: str, as_json: bool) -> int:
     view, unasked = View(), False
     approver: Approver | None = None
+    unwritten: OSError | None = None
     if can_ask() or sys.stdout.isatty():
         from inspan.cli.terminal.screen import Screen
 
@@ -65,25 +74,27 @@ async def _answer(setup: Setup, prompt: str, as_json: bool) -> int:
         approver = screen.approve if can_ask() else None
 
     def hear(event: Event) -> None:
-        nonlocal unasked
+        nonlocal unasked, unwritten
         unasked |= event.type == "tool.ended" and event.result.text.endswith("nobody to ask.")
         try:
             if not as_json:
                 view(event)
             elif not Turn.current().depth:  # In ASCII, so that it holds no control code of any kind.
                 click.echo(json.dumps({**msgspec.to_builtins(event), "session": setup.session}))
-        except BrokenPipeError:  # The reader has left, as `head` does.
+        except OSError as error:  # The agent would only log it, and the answer would be lost unnoticed.
+            unwritten = unwritten or error
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if task:
-                task.cancel()
+            turn.cancel()
 
-    task = asyncio.current_task()
     async with setup.define(approver) as agent:
         agent.subscribe(hear)
+        turn = asyncio.create_task(agent.turn(prompt, session=setup.session, attachments=setup.images))
         try:
-            result = await agent.turn(prompt, session=setup.session, attachments=setup.images)
+            result = await turn
         finally:
             view.end_text()
+            if unwritten:
+                raise unwritten
     if not as_json:
         view.close_turn(f"session {setup.session}")
     if unasked:

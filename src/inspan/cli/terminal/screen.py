@@ -1,6 +1,7 @@
 """A turn on a terminal: Markdown as it streams, a spinner while it waits, and questions."""
 
 import json
+import os
 import re
 import signal
 import sys
@@ -173,19 +174,24 @@ def _details(call: ToolCall) -> Iterator[tuple[str, str]]:
     arguments = dict(call.arguments)
     if call.name == "shell" and isinstance(arguments.get("command"), str):
         yield f"• shell {arguments.pop('command')}", "bold cyan"
-    elif call.name in _ALWAYS and "path" in arguments:
-        yield f"• {call.name} {arguments.pop('path')}", "bold cyan"
-        old, new = (
-            str(arguments.pop("old", "")),
-            str(arguments.pop("new", "")) + str(arguments.pop("content", "")),
-        )
-        before, after = (re.split(r"\r?\n", text.removesuffix("\n")) if text else [] for text in (old, new))
-        for line in list(unified_diff(before, after, n=len(before), lineterm=""))[3:]:
-            yield f"  {line}", {"+": "green", "-": "red"}.get(line[0], "dim")
+    elif call.name == "edit" and arguments.keys() >= {"path", "old", "new"}:
+        yield f"• edit {arguments.pop('path')}", "bold cyan"
+        yield from _changes(str(arguments.pop("old")), str(arguments.pop("new")))
+    elif call.name == "write" and arguments.keys() >= {"path", "content"}:
+        yield f"• write {(path := str(arguments.pop('path')))}", "bold cyan"
+        if os.path.isfile(path):
+            yield f"  This replaces the whole file, which has {os.path.getsize(path):,} bytes.", "yellow"
+        yield from _changes("", str(arguments.pop("content")))
     else:
         yield f"• {call.name}", "bold cyan"
     for name, value in arguments.items():
         yield f"  {name}: {json.dumps(value, ensure_ascii=False)}", ""
+
+
+def _changes(old: str, new: str) -> Iterator[tuple[str, str]]:
+    before, after = (re.split(r"\r?\n", text.removesuffix("\n")) if text else [] for text in (old, new))
+    for line in list(unified_diff(before, after, n=len(before), lineterm=""))[3:]:
+        yield f"  {line}", {"+": "green", "-": "red"}.get(line[0], "dim")
 
 
 def _discard_keys() -> None:

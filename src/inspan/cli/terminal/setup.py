@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterable
 from datetime import date
@@ -101,7 +102,7 @@ class Setup:
         for entry in entries:
             if not isinstance(options := entry.get("options", {}), dict):
                 continue
-            if entry.get("plugin") == "workspace":
+            if entry.get("plugin") in ("workspace", "packages"):
                 entry["options"] = {"ask": True, **options}
             elif entry.get("plugin") == "models" and self.model:
                 entry["options"] = {**options, "model": self.model, "endpoints": self.endpoints}
@@ -114,6 +115,10 @@ class Setup:
             capture_trace_content=self._config.capture_trace_content,
             services=[*services, Use[Approver](approver)] if approver else services,
         )
+
+    @property
+    def resume_command(self) -> str:
+        return f"inspan run --session {shlex.quote(self.session)}"
 
     def _configured(self, option: str, default: Any) -> Any:
         """An option of the configuration's `models`. One of the wrong shape is for `define` to refuse."""
@@ -134,6 +139,8 @@ def new_session() -> str:
 def read_images(paths: Iterable[Path]) -> list[Media]:
     images = []
     for path in paths:
+        if not path.is_file():
+            raise MediaError(f"there is no file {path}")
         if (kind := image_type(data := path.read_bytes())) is None:
             raise MediaError(f"{path} is not a PNG, JPEG, GIF or WebP image", hint="convert it")
         images.append(Media(data, kind, path.name))
