@@ -2,13 +2,26 @@
 
 import subprocess
 import sys
+from urllib.parse import quote
 
 import click
 import pytest
 
-from inspan import Agent, ConfigError, InspanError, Media, MediaError, PostgresSessions, SqliteSessions
+from inspan import (
+    Agent,
+    ConfigError,
+    InspanError,
+    Media,
+    MediaError,
+    PostgresSessions,
+    Redacted,
+    SqliteSessions,
+    UserMessage,
+)
 from inspan.cli.worker import _load
-from inspan.durable import DurableTurns
+from inspan.durable import DurableTurns, serve
+from inspan.durable.inbox import Inbox
+from inspan.sessions.postgres_pool import _parse
 
 DSN = "postgresql://ada:hunter2@127.0.0.1/chat"
 
@@ -91,4 +104,28 @@ async def test_a_bad_submission_is_refused_before_anything_is_stored(tmp_path):
                 await turns.submit(prompt, session=session, key=key)
         with pytest.raises(MediaError):
             await turns.submit("Hi", session="s", key="k", attachments=[Media(b"%PDF", "application/pdf")])
-        assert not await agent.sessions.list()
+        assert not await agent.sessions.log.list()
+
+
+async def test_a_worker_without_a_model_takes_no_turn(tmp_path):
+    async with Agent.define([SqliteSessions(path=tmp_path / "sessions.db")]) as agent:
+        with pytest.raises(ConfigError, match="nothing provides LanguageModel"):
+            async with serve(agent, None):
+                pass
+
+
+async def test_a_waiting_prompt_is_not_listed_as_a_session(tmp_path):
+    async with Agent.define([SqliteSessions(path=tmp_path / "sessions.db")]) as agent:
+        await Inbox(agent.sessions.log, "queue").put("s", "k", UserMessage("Hi"))
+        assert len(await agent.sessions.log.list()) == 1
+        assert await agent.sessions.list() == []
+
+
+@pytest.mark.parametrize("password", ["a@hunter2", "a@hunter2,b", "1/hunter2", "a@hunter2\\b"])
+def test_a_url_that_would_split_its_password_is_refused(password):
+    with pytest.raises(InspanError, match="percent-encoded") as caught:
+        _parse(Redacted(f"postgresql://ada:{password}@127.0.0.1/chat"))
+    assert "hunter2" not in str(caught.value)
+    quoted = quote(password, safe="")
+    whole = _parse(Redacted(f"postgres://ada:{quoted}@127.0.0.1/chat?application_name=a@b"))
+    assert whole["password"] == password

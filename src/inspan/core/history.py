@@ -100,7 +100,8 @@ class History:
         self.last = record
         if isinstance(record, TurnStarted):
             self.turn = TurnState(record, len(self.messages))
-            self.messages.append(record.message)
+            if record.message.text or record.message.attachments:  # A turn that never began has neither.
+                self.messages.append(record.message)
             if record.key is not None:
                 self.keyed[record.key] = self.turn
         elif isinstance(record, HistoryImported):

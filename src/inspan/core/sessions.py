@@ -19,7 +19,8 @@ class Sessions:
 
     async def list(self) -> Sequence[SessionInfo]:
         """Every session, the latest written first."""
-        return await self.log.list()
+        # No session has an unprintable id. Durable turns keep their waiting prompts under such ids.
+        return [info for info in await self.log.list() if info.id.isprintable()]
 
     async def events(self, session: str, start: int = 0) -> Sequence[Record]:
         return await self.log.read(session, start)
@@ -41,7 +42,7 @@ class Sessions:
         """Start `target` as a copy of the finished turns of `source`, or of its first `turns`."""
         records = await self.log.read(source)
         if not records:
-            known = [info.id for info in await self.log.list()]
+            known = [info.id for info in await self.list()]
             raise SessionError(f"there is no session {source!r}", hint=nearest(source, known))
         ends = [
             index + 1

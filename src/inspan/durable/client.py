@@ -58,7 +58,7 @@ class DurableTurns:
     def __init__(self, client: Client, sessions: Sessions, *, queue: str = DEFAULT_QUEUE) -> None:
         self._client = client
         self._log = sessions.log
-        self._inbox = Inbox(sessions.log)
+        self._inbox = Inbox(sessions.log, queue)
         self._queue = queue
 
     async def submit(

@@ -16,6 +16,7 @@ from inspan.core import (
     Agent,
     History,
     InspanError,
+    LanguageModel,
     SessionBusyError,
     SessionError,
     SessionLog,
@@ -23,7 +24,7 @@ from inspan.core import (
     TurnStarted,
     UserMessage,
 )
-from inspan.core.results import encodable
+from inspan.core.results import described, encodable
 from inspan.durable.inbox import Inbox
 from inspan.durable.workflow import (
     DEFAULT_QUEUE,
@@ -37,9 +38,6 @@ from inspan.durable.workflow import (
 
 logger = logging.getLogger("inspan")
 
-# Stands for the prompt of a turn that never started, which no hook has passed and no model may read.
-WITHDRAWN = UserMessage("[This message was withdrawn.]")
-
 
 @asynccontextmanager
 async def serve(
@@ -48,7 +46,9 @@ async def serve(
     """Run an active agent's turns during the block. Then give them `grace` seconds, and hand the rest on."""
     if not queue:
         raise InspanError("the queue's name is empty", hint="give the one that clients submit to")
-    turns = _Activities(agent)
+    turns = _Activities(agent, queue)
+    if LanguageModel not in agent._graph.chosen:  # A plugin's may exist only within a session.
+        agent.get(LanguageModel)  # A worker without one would take the queue's turns and fail them all.
     async with Worker(
         client,
         task_queue=queue,
@@ -65,26 +65,37 @@ async def serve(
 class _Activities:
     """Each can be repeated at any point, and removes the turn's prompt from the inbox last."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, queue: str) -> None:
         self._agent = agent
         self._log = agent.get(SessionLog)
-        self._inbox = Inbox(self._log)
+        self._inbox = Inbox(self._log, queue)
 
     @activity.defn(name=RUN_TURN)
     async def run(self, session: str, key: str) -> None:
-        await _attempt(self._run(session, key), session, key)
+        await _attempt(self._unblocking(self._run(session, key), session, key), session, key)
 
     @activity.defn(name=END_TURN)
     async def end(self, session: str, key: str, outcome: Abandoned) -> None:
         reason = f"no worker finished it in {MAX_ATTEMPTS} attempts" if outcome == "failed" else None
-        await _attempt(self._end(session, key, outcome, reason), session, key)
+        await _attempt(self._unblocking(self._end(session, key, outcome, reason), session, key), session, key)
+
+    async def _unblocking(self, work: Awaitable[None], session: str, key: str) -> None:
+        """A workflow ends each turn before the next, so an open turn of this queue has lost its workflow."""
+        try:
+            await work
+        except SessionBusyError:
+            left = History(await self._log.read(session)).open_turn
+            other = left.started.key if left else None
+            if other and other != key and await self._inbox.get(session, other):
+                await self._end(session, other, "cancelled", "its workflow was terminated")
+            raise
 
     async def _run(self, session: str, key: str) -> None:
         message = await self._inbox.get(session, key)
         if message is None:
             state = History(await self._log.read(session)).keyed.get(key)
             if state is None:
-                return logger.error("turn %r of session %r is not in this worker's store", key, session)
+                return logger.error("turn %r of session %r was deleted, or is in another store", key, session)
             message = state.started.message
         try:
             await self._agent.turn(
@@ -96,7 +107,7 @@ class _Activities:
                 raise
             is_bug = not isinstance(error, InspanError)
             logger.error("turn %r of session %r failed: %s", key, session, error, exc_info=is_bug)
-            return await self._end(session, key, "failed", encodable(f"{type(error).__name__}: {error}"))
+            return await self._end(session, key, "failed", encodable(described(error)))
         return await self._inbox.remove(session, key)
 
     async def _end(self, session: str, key: str, outcome: Abandoned, reason: str | None) -> None:
@@ -112,7 +123,8 @@ class _Activities:
                         )
                     records += left.closing("interrupted")
                 number = history.turn.started.turn + 1 if history.turn else 1
-                records.append(started := TurnStarted(number, WITHDRAWN, time.time(), key))
+                # Without its prompt, which no hook has passed and no model may read.
+                records.append(started := TurnStarted(number, UserMessage(""), time.time(), key))
                 history.apply(started)
             if (state := history.keyed.get(key)) and not state.ended:
                 await self._log.append(session, length, [*records, *state.closing(outcome, reason)])

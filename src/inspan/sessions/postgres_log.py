@@ -71,6 +71,11 @@ _EXTEND = _APPEND.format(
 _READ = (
     "SELECT body FROM inspan_records WHERE session = %(session)s AND position >= %(start)s ORDER BY position"
 )
+# The range also holds `session<tab>...`, the prompts of its durable turns. No id has a lower character.
+_DELETE = f"""
+DELETE FROM inspan_sessions WHERE id >= %(session)s AND id < %(session)s || chr(10) AND {_MAY_WRITE}
+RETURNING 1
+"""
 _LOCK = "SELECT pg_advisory_lock(%s)"
 _SWEEP = "DELETE FROM inspan_holds WHERE replica = %s AND hold <= %s AND hold <> ALL (%s::bigint[])"
 
@@ -151,10 +156,7 @@ class PostgresLog:
         return [SessionInfo(*row) for row in (await self._database.run(query, {}))[0]]
 
     async def delete(self, session: str) -> None:
-        await self._database.run(
-            f"DELETE FROM inspan_sessions WHERE id = %(session)s AND {_MAY_WRITE} RETURNING 1",
-            self._hold_of(session),
-        )
+        await self._database.run(_DELETE, self._hold_of(session))
 
     def _hold_of(self, session: str) -> dict[str, object]:
         hold = self._holds[session] if session in self._taken else None
@@ -167,8 +169,8 @@ class PostgresLog:
     def _open(self) -> None:
         connection = self._database.connect()
         try:
+            self._appear(connection)  # First, so that a replica that freezes below blocks no other.
             _prepare_schema(connection)
-            self._appear(connection)
             connection.execute(_LOCK, [-self._replica])
         except BaseException:
             connection.close()

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Self
 
 import psycopg
@@ -25,6 +26,8 @@ _DEFAULTS = {
     "tcp_user_timeout": 20_000,
 }
 _ATTEMPT_SECONDS = 2
+# A bare @ or / in a URL's password. libpq would look a piece of it up as the host, and name it in the error.
+_SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
 
 
 class Database:
@@ -85,7 +88,7 @@ class Database:
                 text = re.sub(rf"(?<!\w){re.escape(str(value))}(?!\w)", f"<{name}>", text)
         return SessionError(
             f"the PostgreSQL session store cannot be used: {text}",
-            hint="check that the server is up, and that the DSN's user may create and write tables",
+            hint="check that the server is up, and that the DSN's schema exists and its user may write there",
         )
 
     async def _attempt(self, statement: str, values: Mapping[str, object], deadline: float) -> list[Any]:
@@ -110,10 +113,9 @@ class Database:
 
 
 def _parse(dsn: Redacted) -> dict[str, Any]:
-    try:
-        return conninfo_to_dict(dsn.reveal())
-    except (psycopg.Error, UnicodeError):
-        pass  # Its message quotes the DSN, so it must not be even the context of ours.
+    if not _SPLIT_PASSWORD.match(dsn.reveal()):
+        with suppress(psycopg.Error, UnicodeError):  # It quotes the DSN, so it must not be even our context.
+            return conninfo_to_dict(dsn.reveal())
     raise SessionError(
         "the DSN of PostgresSessions cannot be read",
         hint="write postgresql://user:password@host/database, with special characters percent-encoded",

@@ -9,19 +9,23 @@ import pytest
 from inspan import (
     Agent,
     AuthError,
+    Endpoint,
     Hooks,
     InspanError,
     Media,
+    Models,
+    Packages,
     PostgresSessions,
     SessionError,
     SqliteSessions,
     TransientError,
+    TurnStarted,
     Use,
+    UserMessage,
 )
 from inspan.durable import DurableTurns, connect, serve, workflow
 from inspan.durable import client as client_module
-from inspan.durable.worker import WITHDRAWN
-from inspan.testing import ScriptedModel, call
+from inspan.testing import MockCall, MockError, MockServer, ScriptedModel, call
 from tests.live.cluster.servers import PASSWORD, free_port
 
 
@@ -60,7 +64,7 @@ async def test_the_same_key_twice_gives_one_turn(serving, turns, sessions, clien
         await handle_of(client, turns, "s").result()
         assert {(result.turn, result.text) for result in results} == {(1, "first")}
         assert len(model.requests) == 1
-        assert [info.id for info in await sessions.list()] == ["s"]
+        assert [info.id for info in await sessions.log.list()] == ["s"]
         assert (await (await turns.submit("Hi", session="other", key="k")).result()).text == "second"
 
 
@@ -149,7 +153,7 @@ async def test_a_prompt_that_a_hook_refuses_never_reaches_the_conversation(servi
     async with serving(ScriptedModel(), services=[Use[list[Hooks]]([Refuse()])]):
         result = await (await turns.submit("my card number", session="s", key="k")).result()
     assert (result.outcome, result.reason) == ("failed", "ValueError: not allowed")
-    assert await sessions.messages("s") == [WITHDRAWN]
+    assert await sessions.messages("s") == []
 
 
 async def test_cancelling_a_running_a_waiting_and_an_ended_turn(serving, turns, sessions, client):
@@ -165,8 +169,8 @@ async def test_cancelling_a_running_a_waiting_and_an_ended_turn(serving, turns, 
     results = [await turn.result() for turn in (running, waiting, last)]
     assert [result.outcome for result in results] == ["cancelled", "cancelled", "completed"]
     assert "interrupted" in results[0].steps[0].results[0].text
-    assert "b" not in [message.text for message in await sessions.messages("s")]
-    assert [info.id for info in await sessions.list()] == ["s"]
+    assert [each.text for each in await sessions.messages("s") if isinstance(each, UserMessage)] == ["a", "c"]
+    assert [info.id for info in await sessions.log.list()] == ["s"]
 
 
 async def test_cancelling_the_workflow_ends_its_turns(serving, turns, client):
@@ -176,6 +180,59 @@ async def test_cancelling_the_workflow_ends_its_turns(serving, turns, client):
         await gate.reached.wait()
         await handle_of(client, turns, "s").cancel()
         assert [(await turn.result()).outcome for turn in submitted] == ["cancelled"] * 2
+
+
+async def test_a_terminated_workflow_does_not_block_its_session(serving, turns, sessions, client):
+    gate = Gate()
+    async with serving(ScriptedModel(call("wait"), "done"), tools=[gate.wait]):
+        stuck = await turns.submit("Hi", session="s", key="a")
+        await gate.reached.wait()
+        await handle_of(client, turns, "s").terminate()
+        assert (await (await turns.submit("Again", session="s", key="b")).result()).text == "done"
+        await handle_of(client, turns, "s").result()
+    ended = await stuck.result()
+    assert (ended.outcome, ended.reason) == ("cancelled", "its workflow was terminated")
+    assert [info.id for info in await sessions.log.list()] == ["s"]
+
+
+async def test_an_open_turn_of_another_queue_is_waited_for(serving, turns, sessions, client, caplog):
+    await DurableTurns(client, sessions, queue="another").submit("Hi", session="s", key="a")
+    await sessions.log.append("s", 0, [TurnStarted(1, UserMessage("Hi"), key="a", resumable=True)])
+    async with serving(ScriptedModel("done")):
+        turn = await turns.submit("Again", session="s", key="b")
+        while "will be tried again" not in caplog.text:
+            await asyncio.sleep(0.02)
+        assert len(await sessions.events("s")) == 1
+        await sessions.end_turn("s", "a", "failed")
+        assert (await turn.result()).text == "done"
+
+
+async def test_waiting_prompts_are_not_listed_and_go_with_their_session(serving, turns, sessions, client):
+    model = ScriptedModel(then="Hello")
+    kept = [await turns.submit("kept", session=session, key="k") for session in ("s ", "s/1", "r")]
+    await turns.submit("forgotten", session="s", key="k")
+    assert await sessions.list() == []
+    await sessions.delete("s")
+    async with serving(model):
+        assert [(await turn.result()).text for turn in kept] == ["Hello"] * 3
+        await handle_of(client, turns, "s").result()
+    assert [request.messages[0].text for request in model.requests] == ["kept"] * 3
+    assert await sessions.events("s") == []
+
+
+async def test_an_agent_with_models_and_packages(turns, client, dsn, queue, tmp_path):
+    def weather(city: str) -> str:
+        return "Rain"
+
+    with MockServer([MockCall("weather", {"city": "Oslo"}), MockError(401), "Take a coat."]) as server:
+        models = Models(model="mock:m", storage="memory", endpoints={"mock": Endpoint(url=server.url)})
+        plugins = [models, Packages(), PostgresSessions(dsn=dsn)]
+        agent = Agent.define(plugins, tools=[weather], workspace=tmp_path, env={"INSPAN_HOME": str(tmp_path)})
+        async with agent, serve(agent, client, queue=queue):
+            refused, answered = [await (await turns.submit(k, session="s", key=k)).result() for k in "ab"]
+    assert refused.outcome == "failed" and refused.reason.startswith("AuthError")
+    assert refused.usage == refused.steps[0].usage and refused.steps[0].results[0].text == "Rain"
+    assert answered.text == "Take a coat." and len(server.requests) == 3
 
 
 async def test_waiting_for_a_turn_that_will_not_come_is_an_error(serving, turns, client, monkeypatch):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -56,6 +57,29 @@ async def test_replicas_that_start_together_make_one_schema(dsn):
     assert sql(dsn, "SELECT count(*) FROM inspan_sessions") == [(12,)]
 
 
+async def test_a_replica_that_freezes_over_the_schema_blocks_no_other(dsn, monkeypatch):
+    frozen, thawed = threading.Event(), threading.Event()
+
+    def freeze(connection):
+        connection.execute("SELECT pg_advisory_lock(%s)", [postgres_log._SCHEMA_LOCK])
+        frozen.set()
+        thawed.wait(30)
+
+    async def start():
+        async with replica(dsn):
+            pass
+
+    monkeypatch.setattr(postgres_log, "_SILENCE_SECONDS", 1)
+    monkeypatch.setattr(postgres_log, "_prepare_schema", freeze)
+    first = asyncio.create_task(start())
+    assert await asyncio.to_thread(frozen.wait, 30)
+    monkeypatch.undo()
+    await asyncio.wait_for(start(), 20)
+    thawed.set()
+    with pytest.raises(SessionError):
+        await first
+
+
 async def test_a_newer_schema_is_refused(dsn, sessions):
     sql(dsn, "UPDATE inspan_version SET version = 2")
     with pytest.raises(SessionError, match="upgrade"):
@@ -87,7 +111,9 @@ async def test_json_names_the_variable(dsn, tmp_path):
         ("postgresql://tester:{password}x@127.0.0.1:{port}/postgres", "password authentication failed"),
         ("postgresql://tester:{password}@127.0.0.1:{port}/absent", "does not exist"),
         ("postgresql://tester:{password}@127.0.0.1:{closed}/postgres", "refused"),
-        ("postgresql://127.0.0.1:{password}/rest@127.0.0.1/postgres", "port"),
+        ("postgresql://127.0.0.1:{password}/rest@127.0.0.1/postgres", "cannot be read"),
+        ("host=127.0.0.1 port={port} user=tester password={password}x", "password authentication failed"),
+        ("host=127.0.0.1 port={port} user=tester password=two {password}", "cannot be read"),
         ("postgresql+psycopg://tester:{password}@127.0.0.1:{port}/postgres", "cannot be read"),
         ("postgresql://tester:{password}%zz@127.0.0.1:{port}/postgres", "cannot be read"),
     ],
