@@ -1,9 +1,11 @@
+import fcntl
 import json
 import os
 import re
 import select
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -186,11 +188,16 @@ def test_plugin_test_runs_the_built_in_harness(world):
 
 
 class Terminal:
-    def __init__(self, world, *args):
+    def __init__(self, world, *args, **streams):
         self.fd, theirs = os.openpty()
         env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "PROMPT_TOOLKIT_NO_CPR": "1"}
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-        self.child = world.spawn(*args, env=env, preexec_fn=lambda: os.login_tty(0), **streams)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs) | streams
+
+        def take_terminal():
+            os.setsid()
+            fcntl.ioctl(2, termios.TIOCSCTTY, 0)
+
+        self.child = world.spawn(*args, env=env, preexec_fn=take_terminal, **streams)
         self.raw, self._seen = b"", 0
         os.close(theirs)
 
@@ -201,6 +208,21 @@ class Terminal:
             self.raw += os.read(self.fd, 65536)
         self._seen = found + 1
         os.write(self.fd, then.encode())
+
+
+def test_piped_input_leaves_the_person_to_be_asked(world):
+    with MockServer([MockCall("shell", {"command": "touch made"}), "Done."]) as server:
+        terminal = Terminal(world, "run", "-m", "local:m", "--url", server.url, stdin=subprocess.PIPE)
+        try:
+            terminal.child.stdin.write("go")
+            terminal.child.stdin.close()
+            terminal.expect("Allow?", "y\r")
+            terminal.expect("tokens in")
+            assert terminal.child.wait(30) == 0
+        finally:
+            terminal.child.kill()
+            os.close(terminal.fd)
+    assert world.has("made")
 
 
 def test_the_chat_asks_stops_and_keeps_its_session(world):

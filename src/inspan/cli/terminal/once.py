@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import sys
+from contextlib import suppress
 from threading import Timer
 
 import click
@@ -43,6 +44,9 @@ def read_prompt(typed: str) -> str:
         data = sys.stdin.buffer.read()
     finally:
         waiting.cancel()
+    if data and sys.stderr.isatty():  # As in `git diff | inspan run`: the person is there to be asked.
+        with suppress(OSError), open("/dev/tty") as keyboard:
+            os.dup2(keyboard.fileno(), sys.stdin.fileno())
     piped = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip("\n")
     return "\n\n".join(filter(None, [typed, piped]))
 
