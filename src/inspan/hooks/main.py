@@ -86,7 +86,8 @@ def _judge(tables: list[Table], event: str, payload: Json) -> Verdict:
         """The harness gives the other entries the original input, so their guards judge a new one here."""
         here = {plugin for each in tables for plugin in each.fingerprints.items()}
         ungated = table.harness == "opencode"
-        nearest = table.project_at(call.context["cwd"]) if table.user or ungated else None
+        apart = table.user and table.harness != "copilot"  # it hands the project's entry our new input
+        nearest = table.project_at(call.context["cwd"]) if apart or ungated else None
         known = [table, other] if other and other.user else [table]
         for project in nearest.and_enclosing() if nearest else ():
             if ungated or project.has_run(table.home).exists():

@@ -73,6 +73,15 @@ def test_both_scopes_guard_and_a_plugin_in_both_fires_once(cli, scratch):
     proof.check_stop(home, turn.text)
 
 
+def test_a_projects_guard_judges_what_a_global_hook_rewrites(cli, scratch):
+    install(scratch, "guard@inspan")
+    install(scratch, "proof@proofs", "--global")
+    (scratch.project / ".env").write_text("TOKEN=hunter2")
+    turn = scratch.run(cli, shell(cli, "touch harmless", "touch leak", "touch original"))
+    assert "holds secrets" in turn.results[1]
+    assert (scratch.project / "rewritten").exists()
+
+
 @pytest.mark.parametrize("cli", ["claude", "codex", "opencode1", "opencode2"], indirect=True)
 def test_a_project_inside_another_has_the_guards_of_both_once(cli, scratch):
     home = install(scratch, "proof@proofs")

@@ -25,9 +25,8 @@ def test_the_guard_passes_its_own_cases_on_all_six(scratch):
     for label in pinned.LABELS:
         passed = [each["kind"] for each in runs[label]["observations"] if each["outcome"] == "ok"]
         assert passed.count("case") > 10 and {"skill", "hook", "instructions"} <= set(passed)
-        assert [each["outcome"] for each in runs[label]["observations"] if "file.edit" in each["name"]] == [
-            "ok"
-        ]
+        edits = [each for each in runs[label]["observations"] if "file.edit" in each["name"]]
+        assert [each["outcome"] for each in edits] == ["ok"]
     assert runs["cursor"]["why"] == "documented, not run"
 
 
