@@ -31,7 +31,7 @@ def judge(tmp_path):
     def judge(*hooks, event="PreToolUse", tool=("Bash", ["shell"], {"command": "ls"}), **options):
         base = {"root": str(tmp_path), "data": str(tmp_path / "data"), "event": event}
         timeout, matcher = options.pop("timeout", 20), options.pop("matcher", [])
-        cancelled = options.pop("cancelled", lambda: False)
+        cancelled = options.pop("cancelled", lambda pid: False)
         groups = [
             {**base, "plugin": f"p{at}", "effect": effect, "matcher": matcher, "handlers": [(line, timeout)]}
             for at, (effect, line) in enumerate(hooks)
@@ -178,7 +178,11 @@ def test_a_child_left_behind_neither_delays_the_answer_nor_lives_on(judge, tmp_p
 
 def test_cancelling_ends_the_handler(judge, tmp_path):
     pid = tmp_path / "pid"
-    assert "cancelled" in judge(("deny", "echo $$ > new; mv new pid; sleep 60"), cancelled=pid.exists).reason
+
+    def is_ours(running):
+        return pid.exists() and int(pid.read_text()) == running
+
+    assert "cancelled" in judge(("deny", "echo $$ > new; mv new pid; sleep 60"), cancelled=is_ours).reason
     assert has_ended(pid)
 
 

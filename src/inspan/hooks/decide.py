@@ -49,11 +49,11 @@ def decide(
     groups: Iterable[Group],
     call: Call,
     env: Mapping[str, str],
-    cancelled: Callable[[], bool] = lambda: False,
+    cancelled: Callable[[int], bool] = lambda pid: False,
     *,
     if_rewritten: Iterable[Group] = (),
 ) -> Verdict:
-    """It blocks until the handlers end or `cancelled` is true, and may be called from any thread.
+    """It blocks until the handlers end or `cancelled` says so of one's pid. Any thread may call it.
 
     `if_rewritten` are guards that have judged the original input already.
     """
@@ -108,7 +108,7 @@ def _consult(
     group: Group,
     call: Call,
     env: Mapping[str, str],
-    cancelled: Callable[[], bool],
+    cancelled: Callable[[int], bool],
 ) -> dict[str, Any]:
     if timeout <= 0:
         raise Failure("had no time left to run")

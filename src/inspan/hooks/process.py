@@ -29,16 +29,16 @@ def run(
     env: Mapping[str, str],
     cwd: str,
     timeout: float,
-    cancelled: Callable[[], bool],
+    cancelled: Callable[[int], bool],
 ) -> tuple[int, bytes, bytes]:
     """The exit code, stdout and stderr of a shell line. What it leaves running in its group is ended."""
     deadline = time.monotonic() + timeout
 
-    def check(stdout_size: int) -> None:
+    def check(pid: int, stdout_size: int) -> None:
         check_size(stdout_size)
         if time.monotonic() > deadline:
             raise Failure(f"timed out after {timeout:g} s")
-        if cancelled():
+        if cancelled(pid):
             raise Failure("was cancelled")
 
     try:
@@ -55,7 +55,7 @@ if sys.platform == "win32":
     from tempfile import TemporaryFile
 
     def _run(
-        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int], None]
+        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int, int], None]
     ) -> tuple[int, bytes, bytes]:
         with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
             given.write(stdin)
@@ -63,12 +63,12 @@ if sys.platform == "win32":
             child = subprocess.Popen(argv, stdin=given, stdout=out, stderr=err, env=env)
             try:
                 while (code := child.poll()) is None:
-                    check(os.fstat(out.fileno()).st_size)
+                    check(child.pid, os.fstat(out.fileno()).st_size)
                     time.sleep(0.005)
             finally:
                 if child.poll() is None:
                     subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True)
-            check(os.fstat(out.fileno()).st_size)
+            check(child.pid, os.fstat(out.fileno()).st_size)
             out.seek(0)
             err.seek(0)
             return code, out.read(), err.read(MAX_OUTPUT)
@@ -79,7 +79,7 @@ else:
     _SIGKILL, _SIGPIPE = 9, 13
 
     def _run(
-        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int], None]
+        argv: list[str], stdin: bytes, env: Mapping[str, str], check: Callable[[int, int], None]
     ) -> tuple[int, bytes, bytes]:
         (its_in, feed), (out, its_out), (err, its_err) = os.pipe(), os.pipe(), os.pipe()
         ours, theirs = {feed, out, err}, (its_in, its_out, its_err)
@@ -121,7 +121,7 @@ else:
                         output[fd] = (output[fd] + chunk)[: MAX_OUTPUT + 1]
                     else:
                         close(fd)
-                check(len(output[out]))
+                check(pid, len(output[out]))
                 if not ready and code is not None:
                     return code, output[out], output[err]
                 if not ready and not ours:
