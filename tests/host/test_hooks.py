@@ -1,6 +1,8 @@
 import asyncio
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -108,6 +110,18 @@ async def test_a_cancel_ends_a_running_hook_which_had_no_keys(world, monkeypatch
         assert ends(world.read("pid"))
     assert "sk-secret" not in world.read("env")
     assert "HOOK_TOOL=shell" in world.read("env")
+
+
+def test_a_running_hook_ends_when_the_agent_is_killed(world):
+    command = "sleep 20 & echo $! > pid; sleep 0.5; kill -9 $PPID; wait"
+    folder = plugin(world.root / "p", {"hooks.json": hook(command, event="Stop")})
+    program = f"""
+from inspan import Agent, Packages
+from inspan.testing import ScriptedModel
+Agent.define([ScriptedModel("done").plugin, Packages(directories=[{str(folder)!r}])]).turn_sync("go")
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=world.project).returncode == -9
+    assert ends(world.read("pid"))
 
 
 async def test_a_claude_hook_reads_claudes_names(world):

@@ -88,7 +88,7 @@ class ClaudeHooks:
         return payload | tool
 
     def run(
-        self, handlers: Sequence[_Handler], payload: dict[str, Any], cancelled: Callable[[], bool]
+        self, handlers: Sequence[_Handler], payload: dict[str, Any], cancelled: Callable[[int], bool]
     ) -> Answer:
         reasons: dict[str, list[str]] = {}
         contexts = []
@@ -114,7 +114,7 @@ class ClaudeHooks:
         return answer
 
     def _consult(
-        self, handler: _Handler, payload: dict[str, Any], cancelled: Callable[[], bool]
+        self, handler: _Handler, payload: dict[str, Any], cancelled: Callable[[int], bool]
     ) -> dict[str, Any]:
         """The handler's answer, flattened. As in Claude Code, only exit code 2 makes a failure block."""
         mount = handler.mount

@@ -135,11 +135,11 @@ class PackageHooks(Hooks):
         payload = self._claude.payload(event, turn.session, call, fields)
         return await self._in_thread(partial(self._claude.run, handlers, payload))
 
-    async def _in_thread(self, work: Callable[[Callable[..., bool]], T]) -> T:
+    async def _in_thread(self, work: Callable[[Callable[[int], bool]], T]) -> T:
         """`work` keeps asking, with its handler's pid, whether to end it."""
         left, running, tether = False, 0, ExitStack()
 
-        def is_cancelled(pid: int = 0) -> bool:
+        def is_cancelled(pid: int) -> bool:
             nonlocal running
             if pid != running:
                 tether.close()
