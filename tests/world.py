@@ -31,15 +31,21 @@ class Ran:
         return json.loads(self.out)
 
 
+def encode(content):
+    """A file's bytes, from bytes, text or a JSON value."""
+    if isinstance(content, bytes):
+        return content
+    return (content if isinstance(content, str) else json.dumps(content, indent=2) + "\n").encode()
+
+
 def write(root, files):
     for name, content in files.items():
         path = Path(root, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, dict):
-            content = json.dumps(content, indent=2) + "\n"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        if path.read_bytes().startswith(b"#!"):
+        path.write_bytes(data := encode(content))
+        if data.startswith(b"#!"):
             path.chmod(0o755)
+    return root
 
 
 def snapshot(root):

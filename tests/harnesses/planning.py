@@ -1,6 +1,5 @@
 """Plans for plugins given as files, with no project on disk."""
 
-import json
 from pathlib import Path
 
 import yaml
@@ -12,14 +11,14 @@ from inspan.harnesses.plan import plan_package
 from inspan.harnesses.target import HARNESSES, Target, survey
 from inspan.packages.read import read_package
 from inspan.packages.tree import File, Tree
+from tests.world import encode
 
 ROOT = "/nowhere/project"
 
 
 def package(files):
     name = next(content["name"] for path, content in files.items() if path.endswith("plugin.json"))
-    texts = {path: json.dumps(each) if isinstance(each, dict) else each for path, each in files.items()}
-    return read_package(name, Tree({path: File(texts[path].encode()) for path in sorted(texts)}))
+    return read_package(name, Tree({path: File(encode(files[path])) for path in sorted(files)}))
 
 
 def target(harnesses=HARNESSES, *, user=False, **facts) -> Target:

@@ -2,7 +2,7 @@
 
 import json
 
-SCHEMA = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"
+from tests.world import SCHEMA, write
 
 SERVER = """\
 import json, os, sys
@@ -41,14 +41,6 @@ def standard(name, files):
 
 def vendor(name, files):
     return {".claude-plugin/plugin.json": {"name": name}, **files}
-
-
-def write(root, files):
-    for path, content in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        text = json.dumps(content) if isinstance(content, dict) else content
-        (root / path).write_bytes(text.encode())
-    return root
 
 
 def marketplace(root, plugins):

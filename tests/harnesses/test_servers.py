@@ -10,7 +10,8 @@ import pytest
 from inspan.harnesses.artifacts import Entry
 from inspan.harnesses.target import survey
 from tests.harnesses.planning import Planned, target
-from tests.harnesses.samples import FLOW, KIT, standard, vendor, write
+from tests.harnesses.samples import FLOW, KIT, standard, vendor
+from tests.world import write
 
 URL = "https://example.test/mcp"
 SHOW = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ)]))"
@@ -43,7 +44,6 @@ def test_a_standard_server_gets_its_folders_and_its_text_as_written(tmp_path, wi
     files = standard("p", {"mcp.json": {"mcpServers": {"x": server}}, "serve": f"#!{sys.executable}\n{SHOW}"})
     root, run = start(tmp_path, files, windows=windows)
     plugin = root / ".inspan/plugins/p"
-    (plugin / "serve").chmod(0o755)
     arguments, folder, environment = json.loads(run().stdout)
     assert arguments == [*AWKWARD, "${HOME}", f"{environment['PLUGIN_DATA']}/db"]
     assert folder == environment["PLUGIN_ROOT"] == str(plugin)

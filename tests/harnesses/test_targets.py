@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import pytest
 
-from inspan.harnesses.target import HARNESSES, detect, survey
+from inspan.harnesses.target import HARNESSES, detect, read_settings, survey
 from inspan.harnesses.waiting import waiting
-from tests.harnesses.samples import FLOW, write
-from tests.world import SEVEN
+from tests.harnesses.samples import FLOW
+from tests.world import SEVEN, write
 
 
 def target_of(world, *, user=False, harnesses=HARNESSES):
@@ -153,3 +153,12 @@ def test_copilot_is_said_to_run_no_hook_below_a_repositorys_root(world):
     write(world.project, {"app/inspan.toml": "", ".git/keep": ""})
     ran = world.run("-C", "app", "add", "guard@inspan", "--trust", "--harness", "copilot")
     assert "only at a repository's root" in ran.text
+
+
+def test_a_harnesss_settings_are_read_as_jsonc_and_never_fail(tmp_path):
+    files = {"a.json": '\ufeff{"a": ["//", /* b, */], // c\r\n}', "deep.json": "[" * 50_000}
+    write(tmp_path, files)
+    os.mkfifo(tmp_path / "endless.json")
+    assert read_settings(tmp_path / "a.json", "a") == ["//"]
+    assert read_settings(tmp_path / "deep.json") is None
+    assert read_settings(tmp_path / "endless.json") is None

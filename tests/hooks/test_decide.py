@@ -3,19 +3,23 @@
 import json
 import os
 import random
+import select
 import shlex
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from inspan.harnesses.hooking.tables import quote_folders
+from inspan.hooks import process
 from inspan.hooks.calls import PATCH, Call
 from inspan.hooks.codec import dumps, loads
 from inspan.hooks.decide import decide
 
 EFFECTS = ("observe", "allow", "ask", "deny", "transform")
+HOLD = "exec 9>pipe; echo held >&9"
 PATCH_TEXT = (
     "*** Begin Patch\r\n*** Add File: a b\r\n+*** Add File: no\r\n*** Update File:c\r\n*** Move to: d\r\n"
     " *** Delete File: e\r\n*** End Patch"
@@ -43,13 +47,18 @@ def judge(tmp_path):
     return judge
 
 
-def has_ended(pid_file):
-    for _ in range(100):
-        command = ["ps", "-o", "stat=", "-p", pid_file.read_text().strip()]
-        if subprocess.run(command, capture_output=True).stdout.strip()[:1] in (b"", b"Z"):
-            return True
-        time.sleep(0.02)
-    return False
+@pytest.fixture
+def all_ended(tmp_path):
+    """Whether every process that inherited `HOLD` has ended: the pipe has no end until then."""
+    os.mkfifo(tmp_path / "pipe")
+    pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+
+    def all_ended():
+        assert os.read(pipe, 64) == b"held\n"
+        return bool(select.select([pipe], [], [], 30)[0]) and os.read(pipe, 1) == b""
+
+    yield all_ended
+    os.close(pipe)
 
 
 @pytest.mark.parametrize("effect", EFFECTS)
@@ -165,25 +174,28 @@ def test_a_value_that_the_environment_cannot_hold_is_a_failure(judge, command):
 
 
 @pytest.mark.parametrize("rest", ["wait", "exec >&- 2>&-; wait"])
-def test_a_timeout_ends_the_whole_group(judge, tmp_path, rest):
-    verdict = judge(("deny", f"trap '' TERM; sleep 60 >&- 2>&- & echo $! > pid; {rest}"), timeout=0.5)
-    assert verdict.reason == "p0: its hook timed out after 0.5 s"
-    assert has_ended(tmp_path / "pid")
+def test_a_timeout_ends_the_whole_group(judge, tmp_path, monkeypatch, all_ended, rest):
+    clock = SimpleNamespace(monotonic=lambda: 100 * (tmp_path / "late").exists(), sleep=time.sleep)
+    monkeypatch.setattr(process, "time", clock)
+    verdict = judge(("deny", f"{HOLD}; trap '' TERM; sleep 100 >&- 2>&- & : > late; {rest}"))
+    assert verdict.reason == "p0: its hook timed out after 20 s"
+    assert all_ended()
 
 
-def test_a_child_left_behind_neither_delays_the_answer_nor_lives_on(judge, tmp_path):
-    assert judge(("deny", "sleep 60 & echo $! > pid")).decision is None
-    assert has_ended(tmp_path / "pid")
+def test_a_child_left_behind_neither_delays_the_answer_nor_lives_on(judge, all_ended):
+    assert judge(("deny", f"{HOLD}; sleep 100 &")).decision is None
+    assert all_ended()
 
 
-def test_cancelling_ends_the_handler(judge, tmp_path):
+def test_cancelling_ends_the_handler(judge, tmp_path, all_ended):
     pid = tmp_path / "pid"
 
     def is_ours(running):
         return pid.exists() and int(pid.read_text()) == running
 
-    assert "cancelled" in judge(("deny", "echo $$ > new; mv new pid; sleep 60"), cancelled=is_ours).reason
-    assert has_ended(pid)
+    verdict = judge(("deny", f"{HOLD}; echo $$ > new; mv new pid; sleep 100"), cancelled=is_ours)
+    assert "cancelled" in verdict.reason
+    assert all_ended()
 
 
 def test_stop_keeps_going_once(judge):

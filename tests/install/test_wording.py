@@ -167,3 +167,19 @@ def test_the_shell_completes_marketplaces(flow, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", "inspan market remove m")
     monkeypatch.setenv("COMP_CWORD", "3")
     assert flow.spawn().communicate()[0].split() == ["plain,m"]
+
+
+@pytest.mark.parametrize("name", ["inspan.toml", "inspan.lock", ".inspan/receipts.json"])
+def test_a_file_nested_past_all_reason_is_named(world, name):
+    world.offer(a=plain_plugin("a"))
+    world.add("a@m")
+    deep = "[" * 50_000 + "]" * 50_000
+    write(world.project, {name: f'{{"a": {deep}}}' if name.endswith(".json") else f"a = {deep}\n"})
+    assert name in world.run("install", code=1).err
+
+
+def test_doctor_names_the_missing_program_of_a_copilot_hook(world):
+    hooks = {"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": "no-such-linter --all"}]}}
+    world.offer(a={".github/plugin/plugin.json": {"name": "a"}, "hooks.json": hooks})
+    world.add("a@m", harness="copilot")
+    assert "a runs no-such-linter, which is not on PATH" in world.run("doctor", code=1).out

@@ -10,9 +10,11 @@ import pytest
 from inspan.errors import InspanError
 from inspan.lab.cases import Case, read_cases
 from inspan.packages.tree import File, Tree
-from tests.harnesses.samples import FLOW, standard, write
+from tests.harnesses.samples import FLOW, standard, vendor
+from tests.world import write
 
 CASE = '[[case]]\ntool = "shell"\ncommand = "ls"\nexpect = "deny"\n'
+SH = '#!/bin/sh\nexec /bin/sh "$@"\n'
 # Calls the model as Claude does, but loads no plugin and would run any call.
 BARE_CLI = f"""#!{sys.executable}
 import json, os, urllib.request
@@ -41,7 +43,7 @@ def programs(world, monkeypatch):
     monkeypatch.setenv("PATH", str(folder))
 
     def add(name, text):
-        (write(folder, {name: text}) / name).chmod(0o755)
+        write(folder, {name: text})
 
     return add
 
@@ -57,6 +59,7 @@ def test_cases_are_read_as_people_save_them():
         (CASE.replace("command", "path"), "needs a `command`"),
         (CASE.replace("[[case]]", "[[cases]]"), "cases"),
         ("[[case", "line|end of document"),
+        pytest.param("a = " + "[" * 50_000, "recursion", id="deep"),
     ],
 )
 def test_a_bad_case_names_its_file_and_cause(text, cause):
@@ -128,7 +131,7 @@ def test_a_guard_that_prints_nonsense_and_a_missing_program_are_named(world, pro
         "mcp.json": {"mcpServers": {"x": {"command": "absent"}}},
     }
     folder = write(world.root / "p", standard("p", files))
-    programs("sh", '#!/bin/sh\nexec /bin/sh "$@"\n')
+    programs("sh", SH)
     ran = world.run("plugin", "test", folder, "--harness", "inspan", code=1)
     assert "printed something that is not a decision: fine" in ran.out
     assert "absent is not on PATH" in ran.out
@@ -138,3 +141,11 @@ def test_a_broken_guard_of_edits_alone_is_found(world, programs):
     hook = {"matcher": "file.edit", "effect": "deny", "hooks": [{"type": "command", "command": "exit 1"}]}
     folder = write(world.root / "p", standard("p", {"hooks.json": {"hooks": {"PreToolUse": [hook]}}}))
     assert "a handler exited 1" in world.run("plugin", "test", folder, "--harness", "inspan", code=1).out
+
+
+def test_a_vendors_handler_with_null_args_is_run_as_it_is_installed(world, programs):
+    hooks = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "exit 0", "args": None}]}]}}
+    folder = write(world.root / "p", vendor("p", {"hooks/hooks.json": hooks}))
+    programs("sh", SH)
+    [run] = world.run("plugin", "test", folder, "--harness", "inspan", "--json").json["runs"]
+    assert [each["observed"] for each in run["observations"]] == ["ran"]

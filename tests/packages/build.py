@@ -1,31 +1,17 @@
 """Small plugins, written as {path: text or JSON}."""
 
-import json
-
 from inspan.packages.manifest import MCP_SCHEMA, PLUGIN_SCHEMA
 from inspan.packages.read import read_package
 from inspan.packages.tree import File, Tree
+from tests.world import encode
 
 STANDARD = {"plugin.json": {"$schema": PLUGIN_SCHEMA, "name": "flow"}}
 CLAUDE = {".claude-plugin/plugin.json": {"name": "flow"}}
 
 
-def encode(content):
-    if isinstance(content, bytes):
-        return content
-    return (content if isinstance(content, str) else json.dumps(content, indent=2)).encode()
-
-
 def read(files, declared=None):
     tree = Tree({path: File(encode(files[path])) for path in sorted(files)}, declared=declared or {})
     return read_package("flow", tree)
-
-
-def write(root, files):
-    for path, content in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_bytes(encode(content))
-    return root
 
 
 def page(name, extra="", body="Do it.\n"):

@@ -16,7 +16,8 @@ from inspan.lab.check import check_folder
 from inspan.lab.scaffold import create_plugin
 from inspan.packages.read import read_package
 from inspan.packages.scan import read_tree
-from tests.packages.build import CLAUDE, STANDARD, hooks, mcp, page, skill, write
+from tests.packages.build import CLAUDE, STANDARD, hooks, mcp, page, skill
+from tests.world import write
 
 
 def findings(root, level):

@@ -6,7 +6,8 @@ from inspan.errors import InspanError
 from inspan.packages.manifest import MCP_SCHEMA, PLUGIN_SCHEMA
 from inspan.packages.read import read_package
 from inspan.packages.scan import read_tree
-from tests.packages.build import STANDARD, mcp, names, page, read, skill, skipped, write
+from tests.packages.build import STANDARD, mcp, names, page, read, skill, skipped
+from tests.world import write
 
 GOOD = {"type": "stdio", "command": "serve"}
 

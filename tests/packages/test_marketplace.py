@@ -5,7 +5,8 @@ from inspan.packages.marketplace import LOCATIONS, find_entry, folder_of, read_m
 from inspan.packages.model import Remote
 from inspan.packages.read import read_package
 from inspan.packages.scan import read_tree
-from tests.packages.build import STANDARD, names, page, skill, write
+from tests.packages.build import STANDARD, names, page, skill
+from tests.world import write
 
 SHA, URL = "a" * 40, "https://git.test/r.git"
 

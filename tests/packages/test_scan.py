@@ -6,7 +6,7 @@ from inspan.errors import InspanError
 from inspan.packages import limits
 from inspan.packages.scan import read_tree
 from inspan.packages.tree import File
-from tests.packages.build import write
+from tests.world import write
 
 
 def test_every_byte_and_the_executable_bit_are_kept_in_order(tmp_path):

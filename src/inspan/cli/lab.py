@@ -51,17 +51,12 @@ def test(plugin: str, harnesses: list[str] | None, trust: bool, as_json: bool) -
 def _show(examination: "Examination") -> None:
     for run in examination.runs:
         say(f": {run.outcome}{run.why and f' ({run.why})'}", label=run.cli, color=_COLORS[run.outcome])
-        if rows := [
-            (
-                f"  {each.outcome}",
-                each.kind,
-                one_line(each.name, 48),
-                each.planned,
-                one_line(each.observed, 100),
-            )
-            for each in run.observations
-        ]:
-            say_table([("", "kind", "name", "planned", "observed"), *rows])
+        rows = [("", "kind", "name", "planned", "observed")]
+        for each in run.observations:
+            name, observed = one_line(each.name, 48), one_line(each.observed, 100)
+            rows.append((f"  {each.outcome}", each.kind, name, each.planned, observed))
+        if run.observations:
+            say_table(rows)
     for note in examination.skipped:
         color = "red" if note.error else "yellow"
         say(f"{note.kind} {note.name}: {note.reason} ({note.file})", label="not delivered: ", color=color)

@@ -23,17 +23,20 @@ def search(words: tuple[str, ...], user: bool, as_json: bool) -> None:
         say_json(matches)
     elif matches:
         specs = [f"{match.name}@{match.market}{' (installed)' * match.installed}" for match in matches]
-        width, rows = (
-            terminal_width(),
-            list(zip(specs, (match.description for match in matches), strict=True)),
-        )
-        if 0 < width < max(map(len, specs)) + 50:
-            say("\n".join(f"{spec}\n  {one_line(text, width - 2)}".rstrip() for spec, text in rows))
-        else:
-            room = width and width - max(map(len, specs)) - 2
-            say_table([(spec, one_line(text, room)) for spec, text in rows])
+        _show_matches(specs, [match.description for match in matches])
     else:
         say("No plugin matches. `inspan market add SOURCE` adds a marketplace.", err=True)
+
+
+def _show_matches(specs: list[str], descriptions: list[str]) -> None:
+    """A table or, on a terminal too narrow for one, each description under its name."""
+    width, widest = terminal_width(), max(map(len, specs))
+    rows = zip(specs, descriptions, strict=True)
+    if 0 < width < widest + 50:
+        say("\n".join(f"{spec}\n  {one_line(text, width - 2)}".rstrip() for spec, text in rows))
+    else:
+        room = width - widest - 2 if width else 0
+        say_table([(spec, one_line(text, room)) for spec, text in rows])
 
 
 @click.group()
@@ -96,17 +99,11 @@ def _show_listings(names: tuple[str, ...], *, user: bool, as_json: bool, refresh
     if as_json:
         say_json(found)
     else:
-        say_table(
-            [
-                (
-                    each.name,
-                    "?" if each.problem else count(each.plugins, "plugin"),
-                    each.source,
-                    (each.commit or "")[:12],
-                )
-                for each in found
-            ]
-        )
+        rows = []
+        for each in found:
+            size = "?" if each.problem else count(each.plugins, "plugin")
+            rows.append((each.name, size, each.source, (each.commit or "")[:12]))
+        say_table(rows)
     for each in found:
         if each.problem:
             warn(f"{each.name}: {each.problem}")

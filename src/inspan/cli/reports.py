@@ -190,7 +190,7 @@ def _show_deliveries(
 
     rows = []
     lost: dict[tuple[str, str], list[str]] = {}
-    adapted: dict[str, tuple[dict[str, None], set[str]]] = {}
+    adapted: dict[str, list[tuple[str, str]]] = {}
     for harness in harnesses:
         received = []
         for plugin in plugins:
@@ -206,22 +206,26 @@ def _show_deliveries(
                     continue
                 received.append(capability)
                 for note in notes:
-                    where, things = adapted.setdefault(note, ({}, set()))
-                    where[harness] = None
-                    things.add(thing)
+                    adapted.setdefault(note, []).append((harness, thing))
         caveat = f" ({NOT_RUN_NOTE})" if harness in NOT_RUN else ""
         rows.append((harness, (_contents(received) if received else "nothing") + caveat))
     say()
     say_table(rows)
 
-    lines = [
-        f"{', '.join(where)}: {things.pop() if len(things) == 1 else count(len(things), 'component')}: {note}"
-        for note, (where, things) in (adapted.items() if remarks else ())
-    ]
-    lines = at_most(lines, _MOST_REMARKS, "more notes: see `inspan plugin inspect PLUGIN`")
-    lines[:0] = [f"{', '.join(where)}: {thing} is {why}" for (thing, why), where in lost.items()]
+    lines = [f"{', '.join(where)}: {thing} is {why}" for (thing, why), where in lost.items()]
+    if remarks:
+        notes = [_adaptation(note, affected) for note, affected in adapted.items()]
+        lines += at_most(notes, _MOST_REMARKS, "more notes: see `inspan plugin inspect PLUGIN`")
     if lines:
         say("\n" + "\n".join(lines))
+
+
+def _adaptation(note: str, affected: list[tuple[str, str]]) -> str:
+    """One line for a note, however many pairs of a harness and a component it is about."""
+    harnesses = dict.fromkeys(harness for harness, _ in affected)
+    things = {thing for _, thing in affected}
+    subject = things.pop() if len(things) == 1 else count(len(things), "component")
+    return f"{', '.join(harnesses)}: {subject}: {note}"
 
 
 def _show_paths(report: "Report", write: str, delete: str, *, most: int = _MOST_PATHS) -> None:

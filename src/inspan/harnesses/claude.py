@@ -7,7 +7,7 @@ from inspan.harnesses.abilities import abilities_of, denied_tools
 from inspan.harnesses.artifacts import Generated
 from inspan.harnesses.harness import FEATURES, Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.markup import document
-from inspan.harnesses.servers import Remote, braced
+from inspan.harnesses.servers import Remote
 from inspan.packages.tree import File
 
 _TOOLS = {
@@ -52,7 +52,7 @@ class Claude(Harness):
         return ".claude.json" if self.folder == ".claude" else f"{self.folder}/.claude.json"
 
     def remote(self, remote: Remote) -> dict[str, Any]:
-        return mcp_json_entry(remote)
+        return remote.typed_entry()
 
     def instructions(self, plugin: str, text: str) -> Given:
         given = Given() if self.target.user else super().instructions(plugin, text)
@@ -65,11 +65,6 @@ class Claude(Harness):
             rule, path = File(document(_NOT_FOR_COPILOT, b"@../../AGENTS.md\n")), ".claude/rules/inspan.md"
             given.artifacts.append(Generated(path=path, file=rule, component="setting:rules"))
         return given
-
-
-def mcp_json_entry(remote: Remote) -> dict[str, Any]:
-    """Copilot reads the same file, and expands a bare `$NAME` too."""
-    return {"type": "sse" if remote.sse else "http", **remote.entry("url", braced, r"\$[\w{]\w*")}
 
 
 def _spell(tools: tuple[str, ...]) -> str:

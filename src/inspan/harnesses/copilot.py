@@ -3,7 +3,6 @@
 from typing import Any
 
 from inspan.harnesses.abilities import limits_of
-from inspan.harnesses.claude import mcp_json_entry
 from inspan.harnesses.harness import Given, Harness, ReadyAgent
 from inspan.harnesses.servers import Remote
 
@@ -42,7 +41,7 @@ class Copilot(Harness):
         return ".github/mcp.json" if self.target.copilot_mcp else ".mcp.json"
 
     def remote(self, remote: Remote) -> dict[str, Any]:
-        return mcp_json_entry(remote)
+        return remote.typed_entry()
 
     def instructions_file(self) -> str:
         return f"{self.folder}/copilot-instructions.md" if self.target.user else "AGENTS.md"

@@ -10,7 +10,7 @@ from inspan.harnesses.artifacts import Artifact, Generated, Item
 from inspan.harnesses.harness import Given, Harness, ReadyAgent, ReadySkill
 from inspan.harnesses.markup import toml
 from inspan.harnesses.report import Unsupported
-from inspan.harnesses.servers import Launch, Remote, braced
+from inspan.harnesses.servers import Launch, Remote
 from inspan.harnesses.target import SKILLS
 from inspan.packages.model import Skill
 from inspan.packages.tree import File
@@ -68,7 +68,7 @@ class Gemini(Harness):
         return super().launch(launch) | ({"env": passed} if passed else {})
 
     def remote(self, remote: Remote) -> dict[str, Any]:
-        return {"type": "sse" if remote.sse else "http", **remote.entry("url", braced, r"\$[\w{]\w*")}
+        return remote.typed_entry()
 
     def instructions(self, plugin: str, text: str) -> Given:
         given = super().instructions(plugin, text)
@@ -102,10 +102,8 @@ class Gemini(Harness):
             return []
         path, plugins = f"{self.target.state}/gemini.ignore", f"{self.target.state}/plugins"
         patterns = File(f"!/{SKILLS}/*\n!/{plugins}/\n!/{plugins}/**\n".encode())
-        key, component = (
-            ("context", "fileFiltering", "customIgnoreFilePaths"),
-            "setting:context.fileFiltering",
-        )
+        key = ("context", "fileFiltering", "customIgnoreFilePaths")
+        component = "setting:context.fileFiltering"
         return [
             Generated(path=path, file=patterns, component=component),
             Item(path=self.servers_file(), key=key, value=path, component=component),

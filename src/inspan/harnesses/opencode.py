@@ -64,9 +64,8 @@ class OpenCode(Harness):
 
     def instructions(self, plugin: str, text: str) -> Given:
         given = super().instructions(plugin, text)
-        if (
-            self.target.opencode_fallback
-        ):  # An AGENTS.md of ours would take the place of the user's CLAUDE.md.
+        # An AGENTS.md of ours would take the place of the user's CLAUDE.md.
+        if self.target.opencode_fallback:
             file, component = f"{'~/.claude/' * self.target.user}CLAUDE.md", "setting:instructions"
             given.artifacts.append(
                 Item(path=self.servers_file(), key=("instructions",), value=file, component=component)

@@ -52,7 +52,7 @@ def plan_package(package: Package, names: Names, target: Target) -> Plan:
         planner.agent(agent)
     for server in package.servers:
         planner.server(server)
-    if package.hooks or package.vendor_hooks:
+    if package.all_hooks:
         planner.hooks()
     if package.instructions:
         planner.instructions(package.instructions)

@@ -10,6 +10,7 @@ from inspan.harnesses.target import SKILLS, Target
 from inspan.packages.model import Package
 
 # Each pattern starts with a literal, which `re` finds quickly: they run over all of a plugin's Markdown.
+# A `plugin:name` is found by its colon, and then its plugin is looked for before that.
 _MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)")
 _OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
 _PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"

@@ -46,8 +46,12 @@ class Remote(Struct, frozen=True):
     def entry(self, url_key: str, spell: Callable[[Variable], str], expanded: str | None) -> dict[str, Any]:
         """The address and headers, for a harness that would expand whatever matches `expanded`."""
         headers = {name: render(value, spell, expanded) for name, value in self.headers.items()}
-        render(list(headers), spell, expanded)
+        render(list(headers), spell, expanded)  # Only to refuse a header's name that would be expanded.
         return {url_key: render(self.url, spell, expanded), **({"headers": headers} if headers else {})}
+
+    def typed_entry(self) -> dict[str, Any]:
+        """The form that Claude, Copilot and Gemini share. The last two expand a bare `$NAME` as well."""
+        return {"type": "sse" if self.sse else "http", **self.entry("url", _braced, r"\$[\w{]\w*")}
 
 
 def render(template: Template, spell: Callable[[Variable], str], expanded: str | None = None) -> str:
@@ -58,7 +62,7 @@ def render(template: Template, spell: Callable[[Variable], str], expanded: str |
     return "".join(part if isinstance(part, str) else spell(part) for part in template)
 
 
-def braced(variable: Variable) -> str:
+def _braced(variable: Variable) -> str:
     return f"${{{variable.name}{'' if variable.default is None else f':-{variable.default}'}}}"
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from zlib import crc32
 
@@ -79,10 +79,14 @@ class Target(Struct, frozen=True, kw_only=True):
         return f"{self.home}/data/{scope}/{plugin}"
 
 
-def survey(root: Path, harnesses: Sequence[str], *, user: bool, home: Path) -> Target:
-    for name in harnesses:
+def check_harnesses(names: Iterable[str], where: str = "") -> None:
+    for name in names:
         if name not in HARNESSES:
-            raise InspanError(f"there is no harness called {name!r}", hint=nearest(name, HARNESSES))
+            raise InspanError(f"unknown harness {name!r}{where}", hint=nearest(name, HARNESSES))
+
+
+def survey(root: Path, harnesses: Sequence[str], *, user: bool, home: Path) -> Target:
+    check_harnesses(harnesses)
     root, home = root.resolve(), home.resolve()
     folders = {
         name: _spell(user_folder(name, root), root) if user else folder
@@ -143,10 +147,12 @@ def user_folder(harness: str, user_home: Path) -> Path:
 
 def read_settings(path: Path, *keys: str) -> object:
     """A value in a harness's own JSON, JSONC or TOML file. None when it is absent or cannot be read."""
+    if not os.path.isfile(path):  # A project may hold a link to a device, which has no end.
+        return None
     try:
         text = path.read_text("utf-8-sig")
         value: object = toml.decode(text) if path.suffix == ".toml" else _read_jsonc(text)
-    except (OSError, ValueError, DecodeError):
+    except (OSError, ValueError, DecodeError, RecursionError):
         return None
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
@@ -157,9 +163,9 @@ def _read_jsonc(text: str) -> object:
     try:
         return json.decode(text)
     except DecodeError:
-        for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):  # Comments, then trailing commas.
-            text = re.sub(rf'("(?:[^"\\]++|\\.)*+")|{extra}', r"\1", text, flags=re.S)
-        return json.decode(text)
+        from inspan.packages.text import strict_json
+
+        return json.decode(strict_json(text))
 
 
 def _spell(path: Path, root: Path) -> str:

@@ -10,6 +10,7 @@ from inspan.harnesses.target import SKILLS, Target, read_settings, user_folder
 
 _Findings = Iterator[tuple[str, str]]
 _ROOM_FOR_SKILLS = {"codex": 250, "copilot": 140}
+"""About how many skills a harness names to its model."""
 _CLAUDE_SETTINGS = (".claude/settings.local.json", ".claude/settings.json")
 # The setting, its value when hooks are off, and its files, strongest first. `~` is the harness's own folder.
 _HOOK_SWITCHES = {

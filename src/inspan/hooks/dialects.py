@@ -58,10 +58,8 @@ def read_call(harness: str, event: str, payload: Json, default_cwd: str) -> Call
     if event == "Stop":
         return Call(event, context, again=bool(_first(payload, "stop_hook_active", "loop_count")))
     fields = payload.get("toolCall", payload)
-    tool, native = (
-        _first(fields, "tool_name", "toolName", "name"),
-        _first(fields, "tool_input", "toolArgs", "args"),
-    )
+    tool = _first(fields, "tool_name", "toolName", "name")
+    native = _first(fields, "tool_input", "toolArgs", "args")
     if not tool:
         raise ValueError(f"{harness} named no tool")
     if isinstance(native, str) and native.startswith("{"):

@@ -80,6 +80,7 @@ def _judge(tables: list[Table], event: str, payload: Json) -> Verdict:
     ours = list(distinct(tables, call, but=taken))
     if call.event == "Stop" and table.harness == "antigravity":
         return _stop_once(table, ours, call)
+    # Guards of a project whose hooks the harness has never run. They may be a stranger's, so nor do we.
     unproved: list[Group] = []
 
     def other_guards() -> Iterator[Group]:

@@ -10,7 +10,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_MANY, _STALE, _FRESH = 200, 3600, 2
+_MANY, _STALE = 200, 3600
+"""Past this many marks, those older than this many seconds are cleared away."""
+_FRESH = 2
+"""Seconds for which one run's answer serves another that has the same input."""
 
 
 class Mark:

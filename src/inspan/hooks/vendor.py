@@ -26,6 +26,7 @@ def run_vendor(table: Table, event: str, name: str, stdin: bytes, payload: dict[
         return 0
     root = table.root(plugin)
     env = {"CLAUDE_PROJECT_DIR": os.getcwd(), **os.environ, f"{table.harness.upper()}_PLUGIN_ROOT": root}
+    # Copilot's own events start in lower case, and Claude's in upper.
     adapted = event[0].isupper() if table.harness == "copilot" else (table.harness, event) == _CODEX_GUARD
     ran = subprocess.run(
         [which("bash") or "sh", "-c", command],

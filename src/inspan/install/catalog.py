@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from inspan.errors import InspanError, nearest
-from inspan.harnesses.target import HARNESSES
+from inspan.harnesses.target import HARNESSES, check_harnesses
 from inspan.install.checkout import Checkout
-from inspan.install.markets import BUNDLED_NAME, Market, unknown_market
+from inspan.install.markets import Market, unknown_market
 from inspan.install.places import Places
-from inspan.install.project import Wanted, check_harnesses
+from inspan.install.project import Wanted
 from inspan.install.receipts import load_receipts
 from inspan.install.report import PluginReport, Report, describe
 
@@ -73,9 +73,8 @@ def search(checkout: Checkout, words: Sequence[str]) -> tuple[list[Match], list[
                 score = sum(4 * (term == name) + 2 * (term in name) + (term in keywords) for term in terms)
                 wanted = checkout.project.plugins.get(entry.name)
                 installed = wanted is not None and wanted.market == market
-                ranked.append(
-                    (-score, Match(entry.name, market, entry.description, entry.keywords, installed))
-                )
+                match = Match(entry.name, market, entry.description, entry.keywords, installed)
+                ranked.append((-score, match))
     ranked.sort(key=lambda pair: (pair[0], pair[1].name, pair[1].market))
     return [match for _, match in ranked], problems
 
@@ -147,14 +146,12 @@ def inspect(checkout: Checkout, spec: str, harnesses: Sequence[str] | None) -> P
     [(name, market)] = found
     project = checkout.project
     installed = name in project.plugins and project.plugins[name].market == market
-    marketplaces = {**checkout.marketplaces(), **project.marketplaces}
     wanted = project.plugins[name] if installed else Wanted(market)
-    marketplaces.pop(BUNDLED_NAME)
 
     # The others bear only on its names, so one that has not been fetched is not worth fetching.
     at_hand = {other for other, pin in checkout.pins.items() if checkout.store.has(pin.digest)}
     plugins = {other: each for other, each in project.plugins.items() if other in at_hand} | {name: wanted}
-    project = replace(project, plugins=plugins, marketplaces=marketplaces)
+    project = replace(project, plugins=plugins, marketplaces=checkout.marketplaces())
     pins = checkout.resolve(project)
     planner = checkout.plan(project, pins, harnesses or project.harnesses or HARNESSES)
     scope = checkout.scope

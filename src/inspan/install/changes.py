@@ -193,13 +193,8 @@ class Differ:
             if self._force:
                 changes.backups[within(update.name, file)] = within(update.place, file)
             else:
-                conflict = Conflict(
-                    within(update.name, file),
-                    "kept" if file in dropped else "edited",
-                    "",
-                    update.plugin or "",
-                    component,
-                )
+                path, plugin = within(update.name, file), update.plugin or ""
+                conflict = Conflict(path, "kept" if file in dropped else "edited", "", plugin, component)
                 changes.conflicts.append(conflict)
         if comparison.write or comparison.delete or comparison.prune:
             changes.updates.append(update)

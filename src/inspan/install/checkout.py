@@ -159,20 +159,32 @@ class Checkout:
             pending = report.written or report.deleted or unapproved or was_interrupted(scope.state)
             report.in_step &= not pending
         else:
-            self.store.save()
-            for plugin in unapproved:
-                trust.approve(scope.home, plugin.pin.digest, plugin.privileges)
-                plugin.approved = True
-            exposed = pins and not os.path.lexists(scope.state / ".gitignore")
-            if changes.updates or changes.rewrites or changes.receipts != receipts or exposed:
-                backups = apply(scope, places, changes, planner.files)
-                report.backups = scope.name_of(backups) if backups else None
-            tidy(scope)
-            self.store.save()  # Delivering may have had to fetch a tree again.
-            planner.remember()
+            report.backups = self._write(planner, places, receipts, changes, unapproved)
         if options.thorough or (report.written and not options.dry_run):
             report.waiting = _waiting(planner)
         return report
+
+    def _write(
+        self,
+        planner: Planner,
+        places: Places,
+        receipts: Receipts,
+        changes: Changes,
+        approved: list[PluginReport],
+    ) -> str | None:
+        """Save the trees and approvals, then make the changes. Returns the folder of backups, if any."""
+        scope, backups = self.scope, None
+        self.store.save()
+        for plugin in approved:
+            trust.approve(scope.home, plugin.pin.digest, plugin.privileges)
+            plugin.approved = True
+        seen_by_git = planner.plans and not os.path.lexists(scope.state / ".gitignore")
+        if changes.updates or changes.rewrites or changes.receipts != receipts or seen_by_git:
+            backups = apply(scope, places, changes, planner.files)
+        tidy(scope)
+        self.store.save()  # Delivering may have had to fetch a tree again.
+        planner.remember()
+        return scope.name_of(backups) if backups else None
 
     def _adopt_locked(
         self, project: Project, pins: dict[str, Pin], places: Places, receipts: Receipts

@@ -53,7 +53,7 @@ def load_json(path: Path, kind: type[T], *, version: int, mend: str) -> T | None
     try:
         check_version(path, msgspec.json.decode(data, type=_Versioned).version, version)
         return msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InspanError(f"{path} is damaged: {error}", hint=mend) from None
 
 
@@ -64,7 +64,7 @@ def load_toml(name: str, data: bytes, *, version: int, mend: str) -> dict[str, o
         value = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InspanError(f"{name} is not UTF-8 text", hint="save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         if b"\n<<<<<<< " in b"\n" + data:
             raise InspanError(
                 f"{name} has an unfinished merge in it",

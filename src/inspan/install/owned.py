@@ -148,13 +148,7 @@ def compare(
         if wanted is not None and same_bytes(found, wanted):
             status = os.lstat(within(path, name))
             result.stamps[name] = Stamp(wanted, signature(status), borrowed)
-            mode_changed = (
-                stamp is not None and same_bytes(found, stamp.fingerprint) and stamp.fingerprint != wanted
-            )
-            mode_lost = (
-                wanted.endswith(_EXECUTABLE) and os.name == "posix" and not status.st_mode & stat.S_IXUSR
-            )
-            if (mode_changed or mode_lost) and not borrowed:
+            if not borrowed and _has_wrong_mode(wanted, stamp, status):
                 result.write.append(name)
         elif wanted is None and stamp is None and _is_bytecode(name):
             bytecode.append(name)
@@ -167,39 +161,50 @@ def compare(
         else:
             result.theirs.append(name)
 
-    # A file of the user's may also stand where a folder is needed, or inside what must become a file.
+    _add_missing(result, [name for name in want if name not in disk], force=force)
+    if force:
+        for name in result.theirs:
+            (result.write if name in want else result.delete).append(name)
+    result.stamps |= {name: Stamp(want[name]) for name in result.write}
+    result.stamps |= {name: had[name] for name in want if name in had and name not in result.stamps}
+    if result.write or result.delete or purge or not want:
+        result.delete += bytecode
+    result.prune = _spare_folders(folders, want, [*had, *result.delete])
+    return result
+
+
+def _has_wrong_mode(wanted: str, stamp: Stamp | None, status: os.stat_result) -> bool:
+    """For a file with the wanted bytes: the plugin changed only its mode, or it lost its executable bit."""
+    if stamp is not None and stamp.fingerprint != wanted and same_bytes(stamp.fingerprint, wanted):
+        return True
+    return wanted.endswith(_EXECUTABLE) and os.name == "posix" and not status.st_mode & stat.S_IXUSR
+
+
+def _add_missing(result: Comparison, missing: list[str], *, force: bool) -> None:
+    """A file of the user's may stand where a folder is needed, or inside what must become a file."""
     staying = {*result.theirs, *result.extra}
     inside: dict[str, list[str]] = {}
     for name in staying:
         for folder in folders_above(name):
             inside.setdefault(folder, []).append(name)
-    for name in want:
-        if name in disk:
-            continue
+    for name in missing:
         blockers = [*staying.intersection(folders_above(name)), *inside.get(name, ())]
         result.theirs += [blocker for blocker in blockers if blocker not in result.theirs]
         if force or not blockers:
             result.write.append(name)
     result.extra = [name for name in result.extra if name not in result.theirs]
 
-    if force:
-        for name in result.theirs:
-            (result.write if name in want else result.delete).append(name)
-    for name in result.write:
-        result.stamps[name] = Stamp(want[name])
-    result.stamps |= {name: had[name] for name in want if name in had and name not in result.stamps}
-    if result.write or result.delete or purge or not want:
-        result.delete += bytecode
 
-    held_ours = {folder for name in (*had, *result.delete) for folder in folders_above(name)}
+def _spare_folders(folders: list[str], want: Mapping[str, str], ours: list[str]) -> list[str]:
+    """Of the folders that no wanted file needs, those that held one of ours or stand in a file's place."""
+    held_ours = {folder for name in ours for folder in folders_above(name)}
     needed = {folder for name in want for folder in folders_above(name)}
-    result.prune = [
+    return [
         folder
         for folder in reversed(folders)
         if folder not in needed
-        and (folder in held_ours or any(map(want.__contains__, (folder, *folders_above(folder)))))
+        and (folder in held_ours or any(name in want for name in (folder, *folders_above(folder))))
     ]
-    return result
 
 
 def _is_bytecode(name: str) -> bool:

@@ -171,7 +171,7 @@ class Planner:
             notes=[note for note in package.notes if not note.quiet],
             privileges=privileges(package),
             tokens=plan.tokens,
-            has_hooks=bool(package.hooks or package.vendor_hooks),
+            has_hooks=bool(package.all_hooks),
         )
 
     def _split(self, plugin: str, artifacts: Iterable[Artifact]) -> tuple[list[Owned], list[Entry]]:

@@ -1,15 +1,15 @@
 """inspan.toml: what a project asks for. People edit it too, so we change only the lines that we must."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from inspan.errors import InspanError, nearest
-from inspan.harnesses.target import HARNESSES
+from inspan.errors import InspanError
+from inspan.harnesses.target import check_harnesses
 from inspan.install.disk import load_toml
+from inspan.install.edits.receipt import KeyPath
 from inspan.install.scope import PROJECT_FILE
 from inspan.packages.names import is_safe_name
 
@@ -17,7 +17,6 @@ VERSION = 1
 _NEW_FILE = f"# This project's agent plugins. After editing, run `inspan install`.\nversion = {VERSION}\n"
 _TABLES = ("plugins", "marketplaces")
 
-KeyPath = tuple[str, ...]
 WHOLE_FILE: KeyPath = ()
 
 
@@ -38,12 +37,6 @@ class _Written(Struct, forbid_unknown_fields=True):
     harnesses: tuple[str, ...] | None = None
     marketplaces: dict[str, str] = {}
     plugins: dict[str, Any] = {}
-
-
-def check_harnesses(names: Iterable[str], where: str = "") -> None:
-    for name in names:
-        if name not in HARNESSES:
-            raise InspanError(f"unknown harness {name!r}{where}", hint=nearest(name, HARNESSES))
 
 
 def parse_project(data: bytes | None) -> Project:
@@ -107,7 +100,7 @@ def edit_project(
     for name, wanted in after.plugins.items():
         if wanted != before.plugins.get(name):
             selects = wanted.only or wanted.exclude
-            value = msgspec.json.decode(msgspec.json.encode(wanted)) if selects else wanted.market
+            value = msgspec.to_builtins(wanted) if selects else wanted.market
             document.set(("plugins", name), value, inline=True)
 
     if removed := before.plugins.keys() - after.plugins.keys():

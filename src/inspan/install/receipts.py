@@ -14,11 +14,10 @@ from msgspec import Struct
 from inspan.errors import InspanError
 from inspan.harnesses.artifacts import Entry
 from inspan.install.disk import load_json, read_if_present
-from inspan.install.edits.receipt import SharedReceipt
+from inspan.install.edits.receipt import KeyPath, SharedReceipt
 from inspan.install.lock import Digest
 from inspan.install.owned import Owned, Stamp, folders_above, same_bytes, scan
 from inspan.install.places import Places
-from inspan.install.project import KeyPath
 
 VERSION = 1
 RECEIPTS = "receipts.json"
@@ -53,6 +52,7 @@ def _read(path: Path) -> Receipts | None:
 
 
 def _present(place: str, stamps: dict[str, Stamp]) -> dict[str, Stamp]:
+    """Those of the stamps whose bytes are on disk."""
     disk, _ = scan(place, stamps)
     return {file: stamp for file, stamp in stamps.items() if same_bytes(disk.get(file), stamp.fingerprint)}
 

@@ -12,7 +12,7 @@ from inspan.install.lock import Pin
 from inspan.install.planning import Planned
 from inspan.install.trust import is_approved
 from inspan.packages.model import Note, Privilege
-from inspan.packages.tree import Tree
+from inspan.packages.tree import File, Tree
 
 
 class FileChange(Struct, frozen=True):
@@ -110,22 +110,18 @@ def changed_files(old: Tree, new: Tree, *, with_diffs: bool) -> list[FileChange]
     changes = [FileChange("(the marketplace's entry)", "changed")] if old.declared != new.declared else []
     for path in sorted(old.files.keys() | new.files.keys()):
         before, after = old.files.get(path), new.files.get(path)
-        if before != after:
-            diff = (
-                _diff(path, before.data if before else b"", after.data if after else b"")
-                if with_diffs
-                else ""
-            )
-            changes.append(
-                FileChange(path, "added" if not before else "changed" if after else "removed", diff)
-            )
+        if before == after:
+            continue
+        diff = _diff(path, before, after) if with_diffs else ""
+        changes.append(FileChange(path, "added" if not before else "changed" if after else "removed", diff))
     return changes
 
 
-def _diff(path: str, before: bytes, after: bytes) -> str:
+def _diff(path: str, before: File | None, after: File | None) -> str:
     from difflib import unified_diff
 
-    if b"\0" in before or b"\0" in after:
+    sides = [file.data if file else b"" for file in (before, after)]
+    if any(b"\0" in data for data in sides):
         return ""
-    old, new = (data.decode(errors="replace").splitlines() for data in (before, after))
+    old, new = (data.decode(errors="replace").splitlines() for data in sides)
     return "\n".join(unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm=""))

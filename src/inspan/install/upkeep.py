@@ -18,6 +18,7 @@ from inspan.install.planning import known_lock_files
 from inspan.install.report import Report
 from inspan.install.scope import Scope
 from inspan.install.store import Store
+from inspan.packages.model import command_of
 
 _SHELL_WORDS = "case|cd|command|eval|exec|exit|export|for|if|read|set|source|trap|unset|until|while"
 
@@ -73,10 +74,7 @@ def _missing_programs(checkout: Checkout, report: Report) -> list[Finding]:
             continue
         package = checkout.load(checkout.project, plugin.name, plugin.pin)
         programs = {server.command for server in package.servers}
-        lines = [handler.command for hook in package.hooks for handler in hook.handlers]
-        lines += [
-            str(handler.get("command", "")) for hook in package.vendor_hooks for handler in hook.handlers
-        ]
+        lines = [command_of(handler) for hook in package.all_hooks for handler in hook.handlers]
         programs |= {
             word for line in lines for word in line.split()[:1] if not re.fullmatch(_SHELL_WORDS, word)
         }

@@ -50,7 +50,7 @@ def read_cases(tree: Tree) -> list[Case]:
             for number, case in enumerate(listed, 1):
                 if not getattr(case, SUBJECTS[case.tool]):
                     raise Flaw(f"case {number} is a {case.tool} call, and needs a `{SUBJECTS[case.tool]}`")
-        except (Flaw, tomllib.TOMLDecodeError) as flaw:
+        except (Flaw, ValueError, RecursionError) as flaw:
             hint = f'a [[case]] has a tool ({", ".join(SUBJECTS)}), its input, and expect = "allow" or "deny"'
             raise InspanError(f"{path}: {flaw}", hint=hint) from None
         cases += listed

@@ -16,6 +16,7 @@ from inspan.harnesses.naming import Names
 from inspan.harnesses.plan import plan_package
 from inspan.harnesses.target import HARNESSES, NOT_RUN_NOTE, Target, survey
 from inspan.lab.cases import read_cases
+from inspan.packages.folder import NotAPlugin, from_folder
 from inspan.packages.manifest import ENTRY, PLUGIN_SCHEMA, BadManifest
 from inspan.packages.marketplace import LOCATIONS, folder_of, read_list, read_marketplace
 from inspan.packages.model import Entry, Marketplace, Note, Package, Remote
@@ -69,15 +70,13 @@ class _Checker:
         self.checked = Checked()
 
     def plugin(self) -> None:
-        tree = read_tree(self.root)
-        package = read_package(self.root.resolve().name, tree)
-        if package.manifest_name and package.manifest_name != package.name:
-            package = read_package(package.manifest_name, tree)
-        if package.manifest is None and not package.components:
+        try:
+            package = from_folder(self.root)
+        except NotAPlugin:
             raise InspanError(
                 f"{self.root} is neither a plugin nor a marketplace",
                 hint="give the folder that holds plugin.json or marketplace.json",
-            )
+            ) from None
         self.add(_conformance(package, listed=False))
         self._package(package)
 
@@ -104,16 +103,14 @@ class _Checker:
                 self.add([Note(kind="plugin", name=old, file=path, line=line, reason=reason, error=True)])
 
     def _entry(self, entry: Entry, folder: str, place: tuple[str, int]) -> None:
+        """`place` is the file and line of the entry, for faults in what it declares."""
         try:
             package = read_package(entry.name, read_tree(folder_of(self.root, folder), entry.declared))
         except BadManifest as error:
             self.add([error.note], folder)
         except InspanError as error:
-            self.add(
-                [Note(kind="plugin", name=entry.name, file=ENTRY, reason=error.message, error=True)],
-                "",
-                place,
-            )
+            note = Note(kind="plugin", name=entry.name, file=ENTRY, reason=error.message, error=True)
+            self.add([note], "", place)
         else:
             self.add(_conformance(package, listed=True), folder, place)
             self._package(package, folder, place)

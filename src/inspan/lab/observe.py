@@ -12,13 +12,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from inspan.harnesses.report import Capability
+from inspan.harnesses.report import Capability, Delivery
 from inspan.hooks.decide import read_answer
 from inspan.hooks.process import Failure, check_size
 from inspan.lab.cases import SUBJECTS, Case
 from inspan.lab.scratch import Cli, Scratch, Step, Turn
 from inspan.lab.watch import STOPPED, Record, Watch
-from inspan.packages.model import Hook, Instructions, Package, Server, Skill, VendorHook
+from inspan.packages.model import Component, Hook, Instructions, Package, Server, Skill, VendorHook
 from inspan.testing.mock_server import MockAnswer, MockCall, MockRequest
 
 Outcome = Literal["ok", "mismatch", "not run"]
@@ -70,40 +70,39 @@ class Observer:
         text = self._survey(servers)
         if any(kind == "hook" and each.route != "unsupported" for (kind, _), each in deliveries.items()):
             self._probe()
-        hooks = [(hook, deliveries["hook", hook.name].route) for hook in self._hooks]
-        guards = [route for hook, route in hooks if re.match("(?i)pre|before", hook.event)]
+        guards = [
+            deliveries["hook", hook.name].route
+            for hook in self._package.all_hooks
+            if re.match("(?i)pre|before", hook.event)
+        ]
         verdicts = self._try_cases(cases, unguarded=set(guards) == {"unsupported"})
 
         observations = []
         for component in self._package.components:
             delivery = deliveries[component.kind, component.name]
-            seen: _Seen
-            if delivery.route == "unsupported":
-                seen = "not run", delivery.notes[0]
-            elif isinstance(component, Hook | VendorHook):
-                seen = self._hook(component)
-            elif isinstance(component, Instructions):
-                seen = _instructions(component, text)
-            elif isinstance(component, Server):
-                seen = self._server(component, delivery.name, text)
-            else:
-                wanted = not isinstance(component, Skill) or component.model_invocable
-                times = self._cli.recipe.times_listed(component.kind, delivery.name, text)
-                if (
-                    isinstance(component, Skill)
-                    and not wanted
-                    and component.description[:12] not in unescape(text)
-                ):
-                    times = 0  # What is listed is a skill of the harness's own that has the same name.
-                seen = _listing(times, wanted)
-            observations.append(Observation(component.kind, component.name, delivery.route, seen[1], seen[0]))
+            outcome, observed = self._component(component, delivery, text)
+            observations.append(
+                Observation(component.kind, component.name, delivery.route, observed, outcome)
+            )
         for case, (outcome, observed) in zip(cases, verdicts, strict=True):
             observations.append(Observation("case", case.title, case.expect, observed, outcome))
         return observations
 
-    @property
-    def _hooks(self) -> tuple[Hook | VendorHook, ...]:
-        return (*self._package.hooks, *self._package.vendor_hooks)
+    def _component(self, component: Component, delivery: Delivery, text: str) -> _Seen:
+        """`text` is all that the model was offered."""
+        if delivery.route == "unsupported":
+            return "not run", delivery.notes[0]
+        if isinstance(component, Hook | VendorHook):
+            return self._hook(component)
+        if isinstance(component, Instructions):
+            return _instructions(component, text)
+        if isinstance(component, Server):
+            return self._server(component, delivery.name, text)
+        times = self._cli.recipe.times_listed(component.kind, delivery.name, text)
+        if isinstance(component, Skill) and not component.model_invocable:
+            # Without its description, what is listed is a skill of the harness's own with the same name.
+            return _listing(times if component.description[:12] in unescape(text) else 0, wanted=False)
+        return _listing(times, wanted=True)
 
     def _run(self, script: Sequence[Step], flags: Sequence[str] = ()) -> Turn:
         flags = [*self._cli.recipe.unattended, *flags]
@@ -240,10 +239,8 @@ class Observer:
 
     def _is_due(self, hook: Hook | VendorHook) -> bool:
         if isinstance(hook, VendorHook):
-            unconditional = not hook.matcher and not any(
-                {"if", "async"} & each.keys() for each in hook.handlers
-            )
-            return unconditional and hook.event.lower() in (*_EVERY_TURN, "pretooluse")
+            conditional = hook.matcher or any({"if", "async"} & each.keys() for each in hook.handlers)
+            return not conditional and hook.event.lower() in (*_EVERY_TURN, "pretooluse")
         calls = self._called if hook.event == "PreToolUse" else self._completed
         return hook.event == "Stop" or bool(calls & set(hook.matcher or SUBJECTS))
 

@@ -3,13 +3,14 @@
 import json
 import shlex
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from inspan.packages.manifest import PLUGIN_SCHEMA
-from inspan.packages.model import Hook, Package, VendorHook
+from inspan.packages.model import Hook, Package, VendorHook, command_of
 from inspan.packages.text import decode
 from inspan.packages.tree import File
 
@@ -38,9 +39,8 @@ class Watch:
         self._hooks: list[str] = []
         self._taken: set[Path] = set()
         self._records.mkdir()
-        files, declared = dict(package.tree.files), json.loads(json.dumps(package.tree.declared))
-        hooks: list[Hook | VendorHook] = [*package.hooks, *package.vendor_hooks]
-        for hook in hooks:
+        files, declared = dict(package.tree.files), deepcopy(package.tree.declared)
+        for hook in package.all_hooks:
             if hook.file in files:
                 document = json.loads(decode(files[hook.file].data))
                 self._wrap(hook, document)
@@ -86,11 +86,12 @@ class Watch:
 
     def _wrap(self, hook: Hook | VendorHook, document: object) -> None:
         for handler in hook.handlers:
-            written = _command_of(handler) if isinstance(handler, dict) else handler.command
-            same = (each for each in _handlers(document, hook.event) if _command_of(each) == written)
+            written = command_of(handler)
+            same = (each for each in _handlers(document, hook.event) if command_of(each) == written)
             if not written or (found := next(same, None)) is None:
                 continue
-            line = shlex.join([written, *map(str, found.pop("args"))]) if "args" in found else written
+            args = found.pop("args", None)
+            line = shlex.join([written, *map(str, args)]) if isinstance(args, list) else written
             stem = shlex.quote(f"{self._records.as_posix()}/{len(self._hooks)}")
             found["bash" if found.get("bash") else "command"] = (
                 f'record={stem}.$$; command -p mkdir "$record"; (\n{line}\n) >"$record/out" 2>"$record/err"; '
@@ -98,11 +99,6 @@ class Watch:
                 'echo $code >"$record/code"; exit $code'
             )
             self._hooks.append(hook.name)
-
-
-def _command_of(handler: dict[str, Any]) -> str:
-    command = handler.get("bash") or handler.get("command")
-    return command if isinstance(command, str) else ""
 
 
 def _handlers(value: object, event: str, *, inside: bool = False) -> Iterator[dict[str, Any]]:

@@ -12,16 +12,7 @@ from inspan.packages.text import Flaw, decode
 
 SKILL_FILE = "SKILL.md"
 _SKILL_FIELDS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools", "invoke"}
-_TRUTHS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def read_skills(reading: Reading) -> tuple[Skill, ...]:

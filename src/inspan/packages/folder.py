@@ -9,10 +9,14 @@ from inspan.packages.read import read_package
 from inspan.packages.scan import read_tree
 
 
+class NotAPlugin(InspanError):
+    """The folder has neither a manifest nor a component."""
+
+
 def from_folder(folder: Path) -> Package:
     tree = read_tree(folder)
     package = read_package(slug(folder.resolve().name[:MAX_NAME]) or "plugin", tree)
     if package.manifest is None and not package.components:
-        raise InspanError(f"{folder} is not a plugin", hint="give the folder that holds plugin.json")
+        raise NotAPlugin(f"{folder} is not a plugin", hint="give the folder that holds plugin.json")
     name = package.manifest_name
     return read_package(name, tree) if name and name != package.name and is_safe_name(name) else package

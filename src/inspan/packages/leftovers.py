@@ -85,10 +85,8 @@ def _name_other_manifests(reading: Reading) -> None:
                 else:
                     is_lost = item not in listed(reading.manifest.fields.get(field))
                 if is_lost:
-                    name, reason = (
-                        item if isinstance(item, str) else field,
-                        "an earlier manifest is the one read",
-                    )
+                    name = item if isinstance(item, str) else field
+                    reason = "an earlier manifest is the one read"
                     reading.note(kind, name, path, reason, other.line(field), skipped=True)
 
 

@@ -22,6 +22,9 @@ from inspan.packages.text import Flaw, JsonFile, decode, inner_path
 
 LOCATIONS = ("marketplace.json", *(f"{folder}/marketplace.json" for folder in VENDOR_FOLDERS))
 _DECLARED = frozenset({*PORTABLE_FIELDS, *VENDOR_FIELDS, "strict"})
+_GIT_URL = r"(?:(?:https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:)[^\0-\x1f-][^\0-\x1f]*"
+_GIT_REF = r"[^\0- ~^:?*\[\\+-][^\0- ~^:?*\[\\]*"
+_COMMIT = r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}"
 _SKILL_PLACES = (
     ("skills/*/SKILL.md", "skills/*/*/SKILL.md"),
     ("SKILL.md",),
@@ -191,13 +194,9 @@ def _source(given: object, base: str) -> str | Remote:
             raise Flaw("its source needs a Git `url`, or a `repo` such as owner/name")
         url = f"https://github.com/{url.removesuffix('.git')}.git"
     ref, sha = given.get("ref") or None, given.get("sha") or given.get("commit") or None
-    if ref is not None and not (
-        isinstance(ref, str) and re.fullmatch(r"[^\0- ~^:?*\[\\+-][^\0- ~^:?*\[\\]*", ref)
-    ):
+    if ref is not None and not (isinstance(ref, str) and re.fullmatch(_GIT_REF, ref)):
         raise Flaw(f"{ref!r} is not a Git branch or tag")
-    if sha is not None and not (
-        isinstance(sha, str) and re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", sha)
-    ):
+    if sha is not None and not (isinstance(sha, str) and re.fullmatch(_COMMIT, sha)):
         raise Flaw(f"{sha!r} is not a full commit id")
     folder = _folder(path)
     if folder in VENDOR_FOLDERS:  # some point at the manifest's folder, and mean the plugin around it
@@ -206,11 +205,8 @@ def _source(given: object, base: str) -> str | Remote:
 
 
 def _is_url(text: str) -> bool:
-    return (
-        ":" in text
-        and re.fullmatch(r"(?:(?:https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:)[^\0-\x1f-][^\0-\x1f]*", text)
-        is not None
-    )
+    # Most sources are paths, which the first test spares from compiling the pattern.
+    return ":" in text and re.fullmatch(_GIT_URL, text) is not None
 
 
 def _folder(path: str) -> str:
@@ -231,9 +227,8 @@ def _from_folders(root: Path, name: str) -> Marketplace:
         )
         return Marketplace(name=name, description=entry.description, entries={entry.name: entry})
     for patterns in _SKILL_PLACES:
-        if found := {
-            file.relative_to(root).parts[:-1] for pattern in patterns for file in root.glob(pattern)
-        }:
+        found = {file.relative_to(root).parts[:-1] for pattern in patterns for file in root.glob(pattern)}
+        if found:
             break
     else:
         raise NotAMarketplace(

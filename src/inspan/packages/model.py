@@ -101,6 +101,14 @@ class VendorHook(Component, frozen=True, kw_only=True):
     handlers: tuple[dict[str, Any], ...]
 
 
+def command_of(handler: Handler | dict[str, Any]) -> str:
+    """The line that a handler gives a POSIX shell. Empty for a vendor's handler of another type."""
+    if isinstance(handler, Handler):
+        return handler.command
+    command = handler.get("bash") or handler.get("command")
+    return command if isinstance(command, str) else ""
+
+
 class Instructions(Component, frozen=True, kw_only=True):
     kind: ClassVar[Kind] = "instructions"
     text: str
@@ -143,9 +151,13 @@ class Package(Struct, frozen=True, kw_only=True):
     notes: tuple[Note, ...] = ()
 
     @property
+    def all_hooks(self) -> tuple[Hook | VendorHook, ...]:
+        return (*self.hooks, *self.vendor_hooks)
+
+    @property
     def components(self) -> tuple[Component, ...]:
         instructions = (self.instructions,) if self.instructions else ()
-        return (*self.skills, *self.agents, *self.servers, *self.hooks, *self.vendor_hooks, *instructions)
+        return (*self.skills, *self.agents, *self.servers, *self.all_hooks, *instructions)
 
     def files_of(self, skill: Skill) -> dict[str, File]:
         """A skill's files, `SKILL.md` among them, by their path in its folder. A command has none."""

@@ -64,13 +64,11 @@ def _vendor_command(handler: dict[str, Any]) -> str:
 def _server_claims(server: Server) -> Iterator[tuple[str, str]]:
     if server.transport == "stdio":
         words = [*(f"{name}={value}" for name, value in server.env.items()), server.command, *server.args]
-        yield (
-            "runs",
-            " ".join(word if re.fullmatch(r"[\w${}=:@./-]+", word) else shlex.quote(word) for word in words),
-        )
-    elif variables := re.findall(
-        _VARIABLES, " ".join([server.url, *server.headers, *server.headers.values()])
-    ):
+        shown = (word if re.fullmatch(r"[\w${}=:@./-]+", word) else shlex.quote(word) for word in words)
+        yield "runs", " ".join(shown)
+        return
+    sent = " ".join([server.url, *server.headers, *server.headers.values()])
+    if variables := re.findall(_VARIABLES, sent):
         host = re.split(r"[/?#\\]", server.url.partition("://")[2] or server.url)[0].rpartition("@")[2]
         yield "sends", f"{', '.join(dict.fromkeys(map(''.join, variables)))} to {host}"
 

@@ -41,9 +41,8 @@ def _survey(root: str) -> tuple[dict[str, tuple[str, int]], dict[str, str]]:
                     left_out[ascii(path)[1:-1]] = "its name has a character that other systems cannot store"
                     continue
                 status = entry.stat(follow_symlinks=False)
-                if entry.is_symlink() or getattr(
-                    status, "st_reparse_tag", None
-                ):  # the latter: Windows junctions
+                is_junction = getattr(status, "st_reparse_tag", None)  # Windows's other kind of link
+                if entry.is_symlink() or is_junction:
                     source = os.path.realpath(source)
                     if reason := _link_fault(source, trail):
                         left_out[path] = reason

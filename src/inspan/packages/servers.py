@@ -179,9 +179,8 @@ def _anchor(reading: Reading, field: str, relative: str, base: str = ROOT) -> st
 
 def _check_remote(url: str, headers: dict[str, str], standard: bool) -> None:
     for header, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.A) or re.search(
-            r"[\0-\x08\n-\x1f\x7f]", value
-        ):
+        is_token = re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.A)
+        if not is_token or re.search(r"[\0-\x08\n-\x1f\x7f]", value):
             raise Flaw(f"{header!r} is not a valid HTTP header")
     if len({header.lower() for header in headers}) < len(headers):
         raise Flaw("`headers` has the same name twice")

@@ -9,6 +9,9 @@ import msgspec
 
 from inspan.packages import limits
 
+JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+JSON_COMMENT = r"(?>//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z))"
+
 
 class Flaw(Exception):
     """A fault in a file. Whoever catches it decides how much is lost: a component, a file or the plugin."""
@@ -37,6 +40,18 @@ def inner_path(path: str) -> str | None:
     if normal.startswith("/") or normal[1:2] == ":" or normal.split("/")[0] == ".." or "\0" in normal:
         return None
     return "" if normal == "." else normal
+
+
+def strict_json(text: str) -> str:
+    """JSONC with its comments and trailing commas made spaces, so that every offset and line stays."""
+
+    def blank(found: re.Match[str]) -> str:
+        unclosed = found[0].startswith("/*") and not found[0][2:].endswith("*/")
+        return re.sub(r"[^\n]", " ", found[0]) if found[1] and not unclosed else found[0]
+
+    text = re.sub(rf"{JSON_STRING}|({JSON_COMMENT})", blank, text)
+    # A comma with no value before it is left for the parser to refuse.
+    return re.sub(rf"{JSON_STRING}|[\[{{,]\s*+,|(,)(?=\s*+[\]}}])", blank, text)
 
 
 class JsonFile:
@@ -86,7 +101,7 @@ class JsonFile:
             else:
                 if colon:
                     keys[-1] = msgspec.json.decode(token)
-                if len(keys) < 8:
+                if len(keys) < 8:  # No flaw is reported deeper, and each key costs its depth.
                     lines.setdefault(tuple(keys), line)
                 if token in "[{":
                     keys.append(0 if token == "[" else "")

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from inspan.testing.mock_server import MockCall
-from tests.harnesses.samples import FLOW, KIT, SERVER, markdown, marketplace, vendor, write
-from tests.world import SEVEN
+from tests.harnesses.samples import FLOW, KIT, SERVER, markdown, marketplace, vendor
+from tests.world import SEVEN, write
 
 SECRET = {"KIT_TOKEN": "the secret"}
 

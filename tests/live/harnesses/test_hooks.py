@@ -6,11 +6,11 @@ from subprocess import PIPE, Popen
 
 import pytest
 
-from inspan.harnesses.hooking import waiting_hooks
+from inspan.harnesses.hooking.approval import waiting_hooks
 from inspan.harnesses.target import HARNESSES, survey
 from inspan.testing.mock_server import MockCall
-from tests.harnesses.samples import write
 from tests.hooks import proof
+from tests.world import write
 
 PATCH = "*** Begin Patch\n*** Add File: first.txt\n+1\n*** Add File: {}\n+2\n*** End Patch\n"
 

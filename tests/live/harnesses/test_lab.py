@@ -3,8 +3,9 @@
 import json
 import sys
 
-from tests.harnesses.samples import standard, vendor, write
+from tests.harnesses.samples import standard, vendor
 from tests.live.harnesses import pinned
+from tests.world import write
 
 
 def examine(scratch, *arguments):

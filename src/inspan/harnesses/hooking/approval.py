@@ -26,20 +26,16 @@ def waiting_hooks(target: Target) -> list[tuple[str, str]]:
         if isinstance(record, dict) and record.get("enabled") is not False
         for path, *place in [key.rsplit(":", 3)]
     }
-    waiting = {
-        event: None
-        for event, groups in events.items()
-        for name in [re.sub(r"\B([A-Z])", r"_\1", event).lower()]
-        for place, group in _numbered(groups)
-        for at, handler in _numbered(group.get("hooks"))
-        if " inspan codex " in str(handler.get("command"))
-        and (os.path.realpath(file), name, place, at, _digest(name, group, handler)) not in approved
-    }
-    if not waiting:
-        return []
-    return [
-        (f"its hooks ({', '.join(waiting)}) are off until you approve them", "start codex and run /hooks")
-    ]
+    waiting: dict[str, None] = {}
+    for event, groups in events.items():
+        name = re.sub(r"\B([A-Z])", r"_\1", event).lower()
+        for place, group in _numbered(groups):
+            for at, handler in _numbered(group.get("hooks")):
+                record = (os.path.realpath(file), name, place, at, _digest(name, group, handler))
+                if " inspan codex " in str(handler.get("command")) and record not in approved:
+                    waiting[event] = None
+    what = f"its hooks ({', '.join(waiting)}) are off until you approve them"
+    return [(what, "start codex and run /hooks")] if waiting else []
 
 
 def _numbered(items: object) -> list[tuple[str, dict[str, Any]]]:

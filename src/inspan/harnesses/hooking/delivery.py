@@ -73,7 +73,7 @@ def plan_dispatch(packages: Sequence[Package], target: Target) -> list[Artifact]
 
 
 def _fingerprint(package: Package) -> int:
-    names = [hook.name for hook in (*package.hooks, *package.vendor_hooks)]
+    names = [hook.name for hook in package.all_hooks]
     return crc32(msgspec.msgpack.encode((names, package.tree.files)))
 
 

@@ -31,13 +31,8 @@ FACTS = {
         events=_SAME_NAMES | {"PostToolUseFailure": "PostToolUse"},
         claude_events=(
             *_SHARED_EVENTS,
-            *(
-                "PostToolUseFailure",
-                "PostToolBatch",
-                "PermissionDenied",
-                "UserPromptExpansion",
-                "Notification",
-            ),
+            *("PostToolUseFailure", "PostToolBatch", "PermissionDenied"),
+            *("UserPromptExpansion", "Notification"),
             *("StopFailure", "SubagentStart", "PostCompact", "Setup", "TeammateIdle", "TaskCreated"),
             *("TaskCompleted", "Elicitation", "ElicitationResult", "ConfigChange", "InstructionsLoaded"),
             *("WorktreeCreate", "WorktreeRemove", "CwdChanged", "FileChanged", "MessageDisplay"),

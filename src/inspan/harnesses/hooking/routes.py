@@ -45,9 +45,9 @@ def _portable(hook: Hook, harness: str, target: Target) -> Delivery:
     if (harness, hook.event) == ("antigravity", "PostToolUse") and hook.effect in FAIL_CLOSED:
         return Delivery("unsupported", name, ["after a tool, a hook's reason cannot reach the model"])
     notes = [f"{each} is unsupported: there is no such tool to hook" for each in lacking]
-    limits = {effect: _STRICTER[effect] for effect in DIALECTS[harness].lacks} | (
-        facts.limits if facts else {}
-    )
+    limits = {effect: _STRICTER[effect] for effect in DIALECTS[harness].lacks}
+    if facts:
+        limits |= facts.limits
     if limit := limits.get(hook.effect if hook.event == "PreToolUse" else hook.event):
         notes.append(limit)
     if any((handler.timeout or 0) > BUDGET for handler in hook.handlers):

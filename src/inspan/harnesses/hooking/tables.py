@@ -13,6 +13,7 @@ DEFAULT_TIMEOUT = 30
 
 _FOLDER = r"\$\{(?:(?:CLAUDE_|CURSOR_|COPILOT_)?PLUGIN_(?:ROOT|DATA)|CLAUDE_PROJECT_DIR)\}"
 _BARE_FOLDER = r"\$(?:CLAUDE_)?PLUGIN_(?:ROOT|DATA)\b"
+# An escape, a comment, a string in either quotes, or a folder that stands outside all of those.
 _SHELL_PART = (
     rf"""(?s)\\.|(?<!\S)#[^\n]*|"(?:\\.|\$\((?:\\.|[^\\()])*\)|[^\\"])*"|'[^']*'|{_FOLDER}|{_BARE_FOLDER}"""
 )

@@ -9,7 +9,7 @@ from msgspec import Struct
 from inspan.harnesses.hooking.facts import FACTS
 from inspan.harnesses.hooking.tables import quote_folders
 from inspan.hooks.dialects import DIALECTS
-from inspan.packages.model import VendorHook
+from inspan.packages.model import VendorHook, command_of
 from inspan.packages.names import qualified
 
 # A harness may drop its whole settings file, guards included, for one field of the wrong type.
@@ -49,10 +49,8 @@ def carry(plugin: str, hook: VendorHook, harness: str) -> Carried:
         return Carried(notes=[f"there is no {hook.event} event"])
     notes = []
     if foreign and hook.matcher:
-        theirs, ours = (
-            DIALECTS["claude"].tools,
-            {a for each in DIALECTS[harness].tools.values() for a in each},
-        )
+        theirs = DIALECTS["claude"].tools
+        ours = {alias for aliases in DIALECTS[harness].tools.values() for alias in aliases}
         names = hook.matcher.split("|")
         if lacking := [name for name in names if name in theirs and theirs[name][0] not in ours]:
             notes.append(f"there is no tool like {', '.join(lacking)}")
@@ -85,18 +83,16 @@ def carry(plugin: str, hook: VendorHook, harness: str) -> Carried:
 
 
 def _shell_line(handler: dict[str, Any], dialect: str) -> str | None:
-    command = handler.get("bash") or handler.get("command")
-    if not isinstance(command, str) or handler.get("shell") == "powershell":
+    if not (command := command_of(handler)) or handler.get("shell") == "powershell":
         return None
     if isinstance(args := handler.get("args"), list):
         command = shlex.join([command, *map(str, args)])
     setup = []
     if dialect != "claude":  # the others run a plugin's hooks in its folder, or in `cwd` under the project
-        cwd = handler.get("cwd")
-        place = (
-            f'"$CLAUDE_PROJECT_DIR" && cd -- {shlex.quote(cwd)}' if isinstance(cwd, str) else '"$PLUGIN_ROOT"'
-        )
-        setup.append(f"cd {place} || exit")
+        if isinstance(cwd := handler.get("cwd"), str):
+            setup.append(f'cd "$CLAUDE_PROJECT_DIR" && cd -- {shlex.quote(cwd)} || exit')
+        else:
+            setup.append('cd "$PLUGIN_ROOT" || exit')
     if isinstance(env := handler.get("env"), dict):
         setup += [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
     return quote_folders("\n".join([*setup, command]))

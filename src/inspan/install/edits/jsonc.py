@@ -12,11 +12,10 @@ from msgspec import Struct
 
 from inspan.install.edits.receipt import SharedReceipt
 from inspan.install.edits.text import line_end, prove, unreadable
+from inspan.packages.text import JSON_COMMENT, JSON_STRING, strict_json
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_COMMENT = r"(?>//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z))"
 _SPACE = re.compile(r"[ \t\r\n]*")
-_REMARKS = re.compile(rf"(?:[ \t]*{_COMMENT})*")
+_REMARKS = re.compile(rf"(?:[ \t]*{JSON_COMMENT})*")
 _decode_at = json.JSONDecoder().raw_decode
 
 
@@ -177,7 +176,7 @@ class JsonDocument:
         """The user's comments in text that is about to go, each on a line."""
         if "//" not in text and "/*" not in text:
             return ""
-        comments = re.findall(rf"{_STRING}|({_COMMENT})", text)
+        comments = re.findall(rf"{JSON_STRING}|({JSON_COMMENT})", text)
         return "".join(comment + self._newline + indent for comment in comments if comment)
 
 
@@ -188,8 +187,7 @@ def _parse(path: str, text: str) -> tuple[str, dict[str, Any]]:
         try:
             value = json.loads(plain)
         except json.JSONDecodeError:
-            plain = re.sub(rf"{_STRING}|({_COMMENT})", _blank, text)
-            plain = re.sub(rf"{_STRING}|[\[{{,]\s*+,|(,)(?=\s*+[\]}}])", _blank, plain)
+            plain = strict_json(text)
             value = json.loads(plain) if plain.strip(" \t\r\n") else {}
     except json.JSONDecodeError as error:
         raise unreadable(path, error.lineno, error.msg.lower().removesuffix(" at")) from None
@@ -198,11 +196,6 @@ def _parse(path: str, text: str) -> tuple[str, dict[str, Any]]:
     if not isinstance(value, dict):
         raise unreadable(path, plain.count("\n", 0, _skip(plain, 0)) + 1, "it must hold one object, in { }")
     return plain, value
-
-
-def _blank(found: re.Match[str]) -> str:
-    unclosed = found[0].startswith("/*") and not found[0][2:].endswith("*/")
-    return re.sub(r"[^\n]", " ", found[0]) if found[1] and not unclosed else found[0]
 
 
 def _take_apart(source: str, plain: str, start: int, indent: str) -> _Container:
@@ -220,7 +213,7 @@ def _take_apart(source: str, plain: str, start: int, indent: str) -> _Container:
         end = _decode_at(plain, begin)[1]
         member = _Member(source[position:first], source[first:begin], source[begin:end], begin)
         # A trailing comma is blank in `plain`, so look for the comma in the source.
-        comma = re.compile(rf"((?:\s|{_COMMENT})*+),").match(source, end)
+        comma = re.compile(rf"((?:\s|{JSON_COMMENT})*+),").match(source, end)
         container.trailing_comma = comma is not None
         if comma:
             member.gap, end = comma[1], comma.end()

@@ -39,7 +39,7 @@ def edit_regions(path: str, text: str, ledger: Ledger) -> str:
         return f"{bodies[id]}\n".replace("\n", newline) if bodies[id] else ""
 
     parts: list[str] = []
-    lost_first = False
+    lost_first = False  # The region that began the file has just gone, so the next needs no blank line.
     for name, region in regions.items():
         id, before = ids.pop(name, ""), region.before
         if lost_first and before in ("\n", "\r\n"):
