@@ -125,7 +125,7 @@ async def test_the_file_is_0600_from_its_first_byte_and_replaced_whole(store, mo
 
     def watch(name, *arguments, **options):
         descriptor = real_open(name, *arguments, **options)
-        if os.path.basename(name).startswith(".auth.json"):
+        if os.fspath(name).endswith(".partial"):
             seen.append((os.fstat(descriptor).st_mode & 0o777, store.path.read_bytes()))
         return descriptor
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import jsonschema
 import msgspec
 import pydantic
 import pytest
@@ -86,7 +87,6 @@ async def test_arguments_arrive_as_their_types_and_fit_the_schema():
     assert list(schema["properties"]["point"]["properties"]) == ["x", "title"]
     assert schema["properties"]["count"]["description"] == "How many."
     assert list(schema["$defs"]) == ["Tree"]
-    jsonschema = pytest.importorskip("jsonschema")
     jsonschema.validate(arguments, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(arguments | {"tree": {"children": [{"children": [1]}]}}, schema)

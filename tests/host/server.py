@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import time
@@ -26,7 +27,7 @@ def answer(name):
         torn = {"type": "image", "mimeType": "image/png", "data": "x"}
         return {"content": [{"type": "text", "text": "saved"}, torn]}
     if name == "slow":
-        time.sleep(1.3)
+        select.select([sys.stdin], [], [])  # It answers once the client has given up, and says more.
     if name == "die":
         sys.exit("out of memory")
     if name == "hang":

@@ -1,7 +1,8 @@
+import asyncio
 import os
-import shutil
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from inspan import Agent, Packages, Workspace
@@ -61,10 +62,31 @@ def with_servers(**servers):
 
 
 def ends(pid):
-    """Whether a process is gone, or a zombie, within a few seconds."""
-    for _ in range(100):
-        state = os.popen(f"{shutil.which('ps')} -o stat= -p {int(pid)}").read().strip()
-        if not state or state.startswith("Z"):
+    """Whether a process is gone within half a minute."""
+    for _ in range(600):
+        if not _runs(int(pid)):
             return True
         time.sleep(0.05)
     return False
+
+
+def _runs(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    # In a container nobody may reap an orphan, which then stays as a zombie.
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return True
+
+
+async def cancel_once_running(world, agent):
+    """Start a turn, and cancel it once some child has written the file `pid`. Returns that pid."""
+    turn = asyncio.create_task(agent.turn("go"))
+    while not world.has("pid"):
+        assert not turn.done()
+        await asyncio.sleep(0.01)
+    turn.cancel()
+    await asyncio.wait([turn])
+    return world.read("pid")

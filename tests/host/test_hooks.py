@@ -1,4 +1,3 @@
-import asyncio
 import json
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ import pytest
 from inspan import Approver, Hooks, InspanError, Packages, Use, Workspace
 from inspan.testing import ScriptedModel, call
 from tests.hooks import proof
-from tests.host.support import agent_in, ends, hook, play, plugin, sent, shell
+from tests.host.support import agent_in, cancel_once_running, ends, hook, play, plugin, sent, shell
 from tests.world import write
 
 
@@ -102,12 +101,7 @@ async def test_a_cancel_ends_a_running_hook_which_had_no_keys(world, monkeypatch
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-secret")
     folder = plugin(world.root / "p", {"hooks.json": hook("env > env; echo $$ > p; mv p pid; sleep 600")})
     async with agent_in(world.project, ScriptedModel(shell("true")), Packages(directories=[folder])) as agent:
-        turn = asyncio.create_task(agent.turn("go"))
-        while not world.has("pid"):
-            await asyncio.sleep(0.01)
-        turn.cancel()
-        await asyncio.wait([turn])
-        assert ends(world.read("pid"))
+        assert ends(await cancel_once_running(world, agent))
     assert "sk-secret" not in world.read("env")
     assert "HOOK_TOOL=shell" in world.read("env")
 

@@ -19,12 +19,6 @@ from tests.world import Ran, plain_plugin, write
 HOSTILE = "a\x1b]0;title\x07b\x9b2J&#x202E;c\n"
 
 
-@pytest.fixture(autouse=True)
-def no_model(monkeypatch):
-    monkeypatch.delenv("INSPAN_MODEL", raising=False)
-    monkeypatch.delenv("INSPAN_URL", raising=False)
-
-
 def run(world, server, *args, stdin=""):
     model = ["--model", "local:m", "--url", server.url] if server else []
     child = world.spawn("run", *model, *args, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -89,6 +83,30 @@ def test_an_answer_that_cannot_be_written_is_a_failure(world):
         child = world.spawn("run", "hi", *model, stdout=full, stderr=subprocess.PIPE)
         assert "No space left" in child.communicate()[1]
     assert child.returncode == 1
+
+
+def test_a_warning_of_the_models_plugin_is_shown(world):
+    write(world.project, {".inspan/auth.json": {"local": {"type": "local", "baseUrl": "http://localhost:1"}}})
+    with MockServer(["Hello."]) as server:
+        assert "ignored until you approve it" in run(world, server, "hi").err
+
+
+def test_a_session_named_below_another_is_not_taken_for_its_subagent(world):
+    with MockServer(lambda request: "Hello.") as server:
+        for session in ("work", "work/monday", "work/subagent-1"):
+            run(world, server, "hi", "--session", session)
+    assert [each["id"] for each in world.run("sessions", "--json").json] == ["work/monday", "work"]
+
+
+def test_a_configs_problems_are_named(world):
+    write(world.project, {"keys.json": {"sistem": "", "plugins": 1}, "entry.json": {"plugins": [1]}})
+    keys, entry = (
+        run(world, None, "hi", "-m", "a:b", "--config", name) for name in ("keys.json", "entry.json")
+    )
+    assert (keys.code, entry.code) == (1, 1)
+    assert "did you mean system?" in keys.err
+    assert "plugins: expected list" in keys.err
+    assert "expected a Plugin" in entry.err
 
 
 def test_it_runs_with_stdin_closed(world):
@@ -165,12 +183,12 @@ def test_help_loads_no_asyncio():
 
 def test_the_cost_is_shown_only_when_every_price_is_known():
     from inspan import TokenUsage
-    from inspan.cli.terminal.view import cost_of
+    from inspan.cli.terminal.view import shown_cost
 
     known = ("anthropic:claude-sonnet-4-5", TokenUsage(input_tokens=10_000, output_tokens=1000))
-    assert cost_of([known]) == "$0.0450"
-    assert cost_of([known, ("local:claude-sonnet-4-5", known[1])]) == ""
-    assert cost_of([known, ("openai:no-such-model", known[1])]) == ""
+    assert shown_cost([known]) == "$0.0450"
+    assert shown_cost([known, ("local:claude-sonnet-4-5", known[1])]) == ""
+    assert shown_cost([known, ("openai:no-such-model", known[1])]) == ""
 
 
 def test_plugin_test_runs_the_built_in_harness(world):

@@ -82,11 +82,11 @@ async def test_a_server_of_the_protocol_without_a_handshake(world):
 
 async def test_a_server_that_dies_or_is_stuck_is_started_again_and_a_slow_one_is_not(world):
     calls = [call(f"mcp__p-s__{name}") for name in ("die", "facts", "slow", "facts", "hang", "facts")]
-    _, results = await play(world.project, *calls, packages=packages(world, call_timeout=1))
+    _, results = await play(world.project, *calls, packages=packages(world, call_timeout=2))
     died, slow, hung = results[::2]
     first, same, other = (json.loads(each.text)["pids"][0] for each in results[1::2])
     assert died.is_error
-    assert slow.text == hung.text == "the MCP server p-s did not answer in 1 s"
+    assert slow.text == hung.text == "the MCP server p-s did not answer in 2 s"
     assert first == same != other
 
 

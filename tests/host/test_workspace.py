@@ -1,4 +1,3 @@
-import asyncio
 import os
 import random
 from base64 import b64decode
@@ -7,7 +6,7 @@ import pytest
 
 from inspan import Agent, Endpoint, LanguageModel, Models, Use, Workspace
 from inspan.testing import ScriptedModel, call
-from tests.host.support import agent_in, ends, play, shell
+from tests.host.support import agent_in, cancel_once_running, ends, play, shell
 from tests.world import commit, write
 
 PNG = b64decode(
@@ -30,8 +29,10 @@ async def test_shell_gives_both_streams_and_the_exit_code(world):
 
 
 async def test_shell_is_bounded_in_output_and_time_and_leaves_nothing(world):
-    commands = ("seq 1 500000", "sleep 600 & echo $!", "echo $$; sleep 600")
-    long, background, slow = await texts(world, *map(shell, commands), timeout=2, max_output=1000)
+    long, background = await texts(
+        world, shell("seq 1 500000"), shell("sleep 600 & echo $!"), max_output=1000
+    )
+    [slow] = await texts(world, shell("echo $$; sleep 600"), timeout=2)
     assert long.startswith("1\n2\n")
     assert long.endswith("500000\n")
     assert len(long) < 1100
@@ -42,12 +43,7 @@ async def test_shell_is_bounded_in_output_and_time_and_leaves_nothing(world):
 
 async def test_a_cancel_ends_the_command(world):
     async with agent_in(world.project, ScriptedModel(shell("echo $$ > p; mv p pid; sleep 600"))) as agent:
-        turn = asyncio.create_task(agent.turn("go"))
-        while not world.has("pid"):
-            await asyncio.sleep(0.01)
-        turn.cancel()
-        await asyncio.wait([turn])
-        assert ends(world.read("pid"))
+        assert ends(await cancel_once_running(world, agent))
 
 
 async def test_commands_get_no_keys_unless_passed(world):

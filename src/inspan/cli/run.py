@@ -76,4 +76,5 @@ def sessions(every: bool, delete: str | None, as_json: bool) -> None:
         for each in listed
     ]
     say_table([("session", "updated", "turns", "first prompt"), *rows])
-    return remark(f"{f'--all shows {more} more; ' * bool(more)}continue one with `inspan run --session ID`")
+    rest = f"--all shows {more} more; " if more else ""
+    return remark(f"{rest}continue one with `inspan run --session ID`")

@@ -7,19 +7,19 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
-
-import msgspec
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast
 
 from inspan.core.blocking import Portal
 from inspan.core.cancels import despite_cancels
 from inspan.core.entries import PluginEntry
 from inspan.core.errors import ConfigError
-from inspan.core.graph import Graph, SessionId
-from inspan.core.log import SessionLog, check_session_id
-from inspan.core.options import canonical, checked, listed, name_of, with_hint
+from inspan.core.graph import Graph
+from inspan.core.hints import name_of
+from inspan.core.log import SessionLog, check_id
+from inspan.core.options import listed, with_hint
 from inspan.core.plugin import SessionEnvironment, Use
 from inspan.core.runner import Runner, TurnOptions, new_id
+from inspan.core.scopes import SessionScopes
 from inspan.core.services import Services, supplied
 from inspan.core.sessions import Sessions
 from inspan.core.stream import TurnStream
@@ -39,12 +39,6 @@ else:
 
 _NO_OUTPUT: Any = None  # mypy takes `A | B` for a type only where the parameter is a bare `TypeForm`.
 _DEFAULT_PLUGINS = {TurnLoop: "loop", Memory: "budget-memory", SessionLog: "memory-sessions"}
-_CONFIG_KEYS = {
-    "plugins": list[Any],
-    "bindings": dict[str, str],
-    "system": str,
-    "captureTraceContent": bool,
-}
 
 
 class AgentOptions(TypedDict, total=False):
@@ -57,31 +51,41 @@ class AgentOptions(TypedDict, total=False):
     capture_trace_content: bool
 
 
-class _OpenSession:
-    """A session's own services, shared by everyone who has it open."""
-
-    def __init__(self) -> None:
-        self.users = 0
-        self.opening = asyncio.Lock()
-        self.stack = AsyncExitStack()
-        self.services: Services | None = None
+def _usable(options: AgentOptions, problems: list[str]) -> AgentOptions:
+    """The options without those that are None, unknown or of the wrong kind. Lists are checked later."""
+    kinds: dict[str, Any] = {
+        "bindings": Mapping,
+        "env": Mapping,
+        "system": str,
+        "workspace": str | os.PathLike,
+    }
+    usable = {}
+    for name, value in options.items():
+        if name not in AgentOptions.__annotations__:
+            problems.append(with_hint(f"{name}: no such option", nearest(name, AgentOptions.__annotations__)))
+        elif value is None:
+            continue
+        elif isinstance(value, kinds.get(name, object)):
+            usable[name] = value
+        else:
+            problems.append(f"{name}: expected {name_of(kinds[name])}, got {name_of(type(value))}")
+    return cast(AgentOptions, usable)
 
 
 class Agent:
     def __init__(
         self,
         plugins: Iterable[PluginEntry] = (),
-        found: Iterable[str] = (),
+        problems_so_far: Iterable[str] = (),
         /,
         **options: Unpack[AgentOptions],
     ) -> None:
         """Use `define` or `from_config`."""
-        problems = list(found)
-        for name in options.keys() - AgentOptions.__annotations__.keys():
-            problems.append(with_hint(f"{name}: no such option", nearest(name, AgentOptions.__annotations__)))
+        problems = list(problems_so_far)
+        options = _usable(options, problems)
         env = MappingProxyType(dict(options.get("env", os.environ)))
         workspace = Path(options.get("workspace") or ".").expanduser().resolve()
-        self._system = checked(options.get("system"), str | None, "system", problems) or ""
+        self._system = options.get("system", "")
         self._tools = list(tools_by_name(options.get("tools") or (), problems).values())
         self._host: dict[Any, Any] = {SessionEnvironment: SessionEnvironment(workspace, env)}
         self._host |= supplied(options.get("services") or (), problems)
@@ -95,13 +99,13 @@ class Agent:
         if problems:
             raise ConfigError(dict.fromkeys(problems))
 
-        self._has_session_scope = any(node.offer.scope == "session" for node in self._graph.order)
+        self._scopes = SessionScopes(self._graph)
         self._capture = bool(options.get("capture_trace_content")) or env.get(TRACE_CONTENT_VARIABLE) == "1"
-        self._bus: list[Listener] = []
-        self._open: dict[str, _OpenSession] = {}
+        self._listeners: list[Listener] = []
         self._active: tuple[Services, Runner] | None = None
         self._stack: AsyncExitStack | None = None
-        self._turns: dict[asyncio.Timeout, asyncio.Future[None]] = {}  # How to stop each, and its end.
+        # Each running turn's end, under a timeout that is never due until the agent is left.
+        self._turns: dict[asyncio.Timeout, asyncio.Future[None]] = {}
         self._portal = Portal()
 
     @classmethod
@@ -117,38 +121,21 @@ class Agent:
         **options: Unpack[AgentOptions],
     ) -> Self:
         """`define` from a JSON file. `plugins` follow the file's, and `options` win over it."""
-        try:
-            config = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=dict[str, Any])
-        except (OSError, ValueError) as error:
-            raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+        from inspan.core.config import read_config
+
         problems: list[str] = []
-        valid: dict[str, Any] = {}
-        for key, value in config.items():
-            before = len(problems)
-            if key in _CONFIG_KEYS:
-                checked(value, _CONFIG_KEYS[key], f"{path}: {key}", problems)
-            elif key != "$schema":
-                problems.append(with_hint(f"{path}: unknown key {key!r}", nearest(key, _CONFIG_KEYS)))
-            if len(problems) == before:
-                valid[key] = value
-        options.setdefault("system", valid.get("system", ""))
-        options.setdefault("capture_trace_content", valid.get("captureTraceContent", False))
-        options["bindings"] = {**valid.get("bindings", {}), **(options.get("bindings") or {})}
-        return cls([*valid.get("plugins", ()), *plugins], problems, **options)
+        config = read_config(path, problems)
+        options.setdefault("system", config.system or "")
+        options.setdefault("capture_trace_content", config.capture_trace_content)
+        options["bindings"] = {**config.bindings, **(options.get("bindings") or {})}
+        return cls([*config.plugins, *plugins], problems, **options)
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the definition, the same in every process and whatever its `Redacted` values hold."""
-        from hashlib import sha256
+        from inspan.core.fingerprint import fingerprint
 
-        definition = [
-            [[instance.id, instance.plugin] for instance in self._graph.instances],
-            {name_of(service): node and node.instance.id for service, node in self._graph.bindings.items()},
-            sorted(map(name_of, self._host)),
-            self._system,
-            [tool.spec for tool in self._tools],
-        ]
-        return sha256(msgspec.json.encode(canonical(definition), order="sorted")).hexdigest()
+        return fingerprint(self._graph, self._host, self._system, self._tools)
 
     async def __aenter__(self) -> Self:
         if self._stack:
@@ -156,7 +143,7 @@ class Agent:
         self._stack = stack = AsyncExitStack()
         try:
             services = await Services(self._host).activate(self._graph, "runtime", stack)
-            runner = Runner(self._system, self._tools, self._bus, self._capture)
+            runner = Runner(self._system, self._tools, self._listeners, self._capture)
             runner.tools(services)  # Refuses two tools of one name now, not in the first turn.
         except BaseException:
             await self.__aexit__()
@@ -177,8 +164,7 @@ class Agent:
                             deadline.reschedule(0)
                     await despite_cancels(self._turns.values())
                 finally:
-                    for session in self._open.values():  # Open in some task: closed before what they need.
-                        stack.push_async_callback(session.stack.aclose)
+                    self._scopes.close_first(stack)
         finally:
             self._stack = None
 
@@ -193,14 +179,14 @@ class Agent:
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear every event of the turns that start from now on. Returns the way to stop."""
         check_listener(listener)
-        self._bus.append(listener)
-        return lambda: self._bus.remove(listener)
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
 
     @asynccontextmanager
     async def session(self, id: str) -> AsyncIterator["Session"]:
         """Keep a session's services active over several turns."""
-        check_session_id(id)
-        async with self._scope(id) as services:
+        check_id(id)
+        async with self._scopes.open(id, self._activated()[0]) as services:
             yield Session(self, id, services)
 
     async def turn(
@@ -214,14 +200,14 @@ class Agent:
         """Run one turn. With no `session`, nothing is kept."""
         services, runner = self._activated()
         id, keep = (new_id(), False) if session is None else (session, True)
-        check_session_id(id)
+        check_id(id)
         deadline = asyncio.timeout(None)
         self._turns[deadline] = asyncio.Future()
         try:
             async with deadline:
-                if not self._has_session_scope:
+                if not self._scopes.needed:
                     return await runner.run(services, id, keep, prompt, output, options)
-                async with self._scope(id) as services:
+                async with self._scopes.open(id, services) as services:
                     return await runner.run(services, id, keep, prompt, output, options)
         except TimeoutError:
             if not deadline.expired():
@@ -281,31 +267,6 @@ class Agent:
         if self._active is None:
             raise InspanError("the agent is not active", hint="use it inside `async with agent:`")
         return self._active
-
-    @asynccontextmanager
-    async def _scope(self, id: str) -> AsyncIterator[Services]:
-        services = self._activated()[0]
-        session = self._open.setdefault(id, _OpenSession())
-        session.users += 1
-        try:
-            async with session.opening:
-                if session.services is None:
-                    async with AsyncExitStack() as stack:
-                        session.services = await services.activate(
-                            self._graph, "session", stack, {SessionId: id}
-                        )
-                        session.stack = stack.pop_all()
-            yield session.services
-        finally:
-            try:
-                if session.users == 1:
-                    async with session.opening:  # Whoever opens it next waits until this is closed.
-                        session.services = None
-                        await session.stack.aclose()
-            finally:
-                session.users -= 1
-                if not session.users:
-                    del self._open[id]
 
 
 class Session:

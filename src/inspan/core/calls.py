@@ -19,6 +19,7 @@ from inspan.core.tools import Tool
 from inspan.core.turn import Turn, logger
 from inspan.errors import nearest
 
+NOBODY_TO_ASK = "The call was denied: it needs approval, and there is nobody to ask."
 WITHHELD = "The call ran to its end, but the turn stopped before its result was cleared. Do not repeat it."
 
 _asking: WeakKeyDictionary[Turn, asyncio.Lock] = WeakKeyDictionary()
@@ -29,9 +30,10 @@ def offered_tools(turn: Turn) -> list[Tool]:
 
 
 async def answer_calls(turn: Turn, calls: Sequence[ToolCall]) -> None:
-    for alone, group in groupby(
-        calls, lambda call: call.name in turn.tools and turn.tools[call.name].sequential
-    ):
+    def runs_alone(call: ToolCall) -> bool:
+        return call.name in turn.tools and turn.tools[call.name].sequential
+
+    for alone, group in groupby(calls, runs_alone):
         batch = list(group)
         if alone or len(batch) == 1:
             for call in batch:
@@ -58,7 +60,7 @@ async def _answer(turn: Turn, call: ToolCall) -> None:
         return await _correct(turn, call, f"The arguments are not a JSON object: {call.malformed[:200]}")
 
     # Giving the typed answer is not an action, so hooks have no say in it.
-    hooks = () if turn.output and tool is turn.output.tool else turn.hooks
+    hooks = () if turn.is_answer(tool) else turn.hooks
     for hook in hooks:
         if (arguments := await hook.rewrite_call(call, turn)) is not None:
             call = replace(call, arguments=arguments)
@@ -114,10 +116,8 @@ async def _review(turn: Turn, tool: Tool, call: ToolCall, hooks: Sequence[Hooks]
         return None
     reason = "\n".join(filter(None, questions))
     if (approve := turn.services.find(Approver)) is None:
-        return f"The call was denied: it needs approval, and there is nobody to ask. {reason}".strip()
-    while turn.parent:  # Subagents share their person.
-        turn = turn.parent
-    async with _asking.setdefault(turn, asyncio.Lock()):
+        return f"{NOBODY_TO_ASK} {reason}".strip()
+    async with _asking.setdefault(turn.root, asyncio.Lock()):  # Subagents share their person.
         approved = await approve(call, reason) is True  # Not "no", or a `Deny`, which are truthy.
     return None if approved else f"The call was denied by the user. {reason}".strip()
 

@@ -1,7 +1,7 @@
 """Work that a cancel must not cut short."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -33,13 +33,18 @@ async def with_grace(work: asyncio.Future[T], before: int) -> T:
     return work.result()
 
 
-async def despite_cancels(futures: Iterable[asyncio.Future[Any]]) -> None:
-    """Wait for all of them, and only then raise a cancel that came meanwhile."""
-    pending, cancelled = set(futures), None
-    while pending:
+async def despite_cancels(futures: Collection[asyncio.Future[Any]]) -> None:
+    """Wait for all of them, even those added meanwhile, and only then raise a cancel that came."""
+    cancelled = None
+    while pending := [future for future in futures if not future.done()]:
         try:
-            _, pending = await asyncio.wait(pending)
+            await asyncio.wait(pending)
         except asyncio.CancelledError as cancel:
             cancelled = cancel
     if cancelled:
         raise cancelled
+
+
+def may_be_abandoned(future: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging this future's error when whoever waited for it has been cancelled."""
+    future.add_done_callback(lambda _: future.cancelled() or future.exception())

@@ -10,8 +10,9 @@ class ConfigError(InspanError):
 
     def __init__(self, problems: str | Iterable[str], *, hint: str | None = None) -> None:
         self.problems = (problems,) if isinstance(problems, str) else tuple(problems)
-        heading = [f"the agent's definition has {len(self.problems)} problems:"] * (len(self.problems) > 1)
-        super().__init__("\n- ".join([*heading, *self.problems]), hint=hint)
+        heading = f"the agent's definition has {len(self.problems)} problems:"
+        lines = (heading, *self.problems) if len(self.problems) > 1 else self.problems
+        super().__init__("\n- ".join(lines), hint=hint)
 
 
 class ModelError(InspanError):

@@ -10,8 +10,8 @@ from typing import Any, NewType, get_args, get_origin
 from msgspec import Struct
 
 from inspan.core.entries import Instance, PluginEntry, instance_of
-from inspan.core.hints import class_names, resolved
-from inspan.core.options import members, name_of, with_hint
+from inspan.core.hints import class_names, members, name_of, resolved
+from inspan.core.options import with_hint
 from inspan.core.plugin import JOINED, Definition, Plugin, Scope, SessionEnvironment
 from inspan.errors import nearest
 

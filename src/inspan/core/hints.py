@@ -1,9 +1,34 @@
-"""Resolve annotations that are kept as text, also where they name a type that is local to a function."""
+"""Read type annotations, also those kept as text that name a type which is local to a function."""
 
 import inspect
 import sys
-from types import FrameType, SimpleNamespace
-from typing import Any, get_origin, get_type_hints
+from types import FrameType, NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+
+def members(annotation: Any) -> tuple[Any, ...]:
+    """A union's alternatives; anything else is its own only one."""
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def name_of(annotation: Any) -> str:
+    """A type as its user wrote it."""
+    origin, args = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return " or ".join(map(repr, args))
+    if origin is Annotated:
+        return name_of(args[0])
+    if origin in (Union, UnionType):
+        return " or ".join(map(name_of, args))
+    name = "None" if annotation is NoneType else getattr(annotation, "__name__", str(annotation))
+    return f"{name}[{', '.join(map(name_of, args))}]" if args else name
+
+
+def protocol_methods(kind: Any) -> list[str]:
+    """The public methods of a protocol. Any other type has none."""
+    if not (isinstance(kind, type) and getattr(kind, "_is_protocol", False)):
+        return []
+    return [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
 
 
 def local_names(defined: Any) -> dict[str, Any]:

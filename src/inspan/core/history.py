@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from inspan.core.errors import SessionBusyError
 from inspan.core.images import illustrated, keeping
 from inspan.core.messages import Message, ToolCall, ToolResult
 from inspan.core.model import StopReason
@@ -88,6 +89,21 @@ class History:
     def open_turn(self) -> TurnState | None:
         return self.turn if self.turn and not self.turn.ended else None
 
+    @property
+    def next_turn(self) -> int:
+        return self.turn.started.turn + 1 if self.turn else 1
+
+    def mending(self, session: str) -> list[Record]:
+        """The records that end the turn which a dead process left open. Only the session's holder may ask."""
+        if (left := self.open_turn) is None:
+            return []
+        if left.started.resumable:
+            raise SessionBusyError(
+                f"session {session!r} has an unfinished turn with the key {left.started.key!r}",
+                hint="run that key again, or end it with `sessions.end_turn`",
+            )
+        return left.closing("interrupted")
+
     def window(self) -> list[Message]:
         """The messages, with the latest summary in place of those that it stands for."""
         if self.compacted is None:
@@ -136,9 +152,12 @@ class History:
             case Notice():
                 self.messages.append(record.message)
                 turn.replied = False
-                turn.model_calls += record.cause == "malformed"
-                turn.mistakes += record.cause != "hook"
-                turn.prolonged |= record.cause == "hook"
+                if record.cause == "hook":
+                    turn.prolonged = True
+                else:
+                    turn.mistakes += 1
+                if record.cause == "malformed":  # A call that gave no step.
+                    turn.model_calls += 1
             case ImagesOmitted():
                 for index in illustrated(self.messages):
                     self.messages[index] = keeping(self.messages[index])

@@ -1,12 +1,12 @@
 """The limits on images, and the label lines that stand in for those which are not sent."""
 
-import struct
 from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from inspan.core.errors import MediaError
+from inspan.core.image_headers import image_size
 from inspan.core.messages import AssistantMessage, Media, Message, ToolResult, UserMessage
 
 
@@ -97,10 +97,7 @@ def _flaw(image: Media) -> str | None:
         return "is empty"
     if len(image.data) > MEDIA_LIMITS.image_bytes:
         return f"has {len(image.data):,} bytes, and an image is at most 3.75 MiB"
-    try:
-        width, height = _dimensions(image.data)
-    except (struct.error, IndexError):  # A cut header. The provider is the judge of whether it can be read.
-        return None
+    width, height = image_size(image.data)
     if max(width, height) > MEDIA_LIMITS.image_side:
         return f"is {width}x{height} pixels, and an image is at most {MEDIA_LIMITS.image_side} a side"
     return None
@@ -108,26 +105,3 @@ def _flaw(image: Media) -> str | None:
 
 def _base64_length(image: Media) -> int:
     return (len(image.data) + 2) // 3 * 4
-
-
-def _dimensions(data: bytes) -> tuple[int, ...]:
-    """Width and height from the header of a PNG, GIF, WebP or JPEG; zeros for anything else."""
-    if data[:4] == b"\x89PNG" and data[12:16] == b"IHDR":
-        return struct.unpack_from(">II", data, 16)
-    if data[:4] == b"GIF8":
-        return struct.unpack_from("<HH", data, 6)
-    if data[8:16] == b"WEBPVP8X":
-        return tuple(int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
-    if data[8:16] == b"WEBPVP8L":
-        (bits,) = struct.unpack_from("<I", data, 21)
-        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-    if data[8:16] == b"WEBPVP8 ":
-        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
-    if data[:2] == b"\xff\xd8":
-        at = 2
-        while data[at] == 0xFF:
-            marker = data[at + 1]
-            if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # A start of frame.
-                return struct.unpack_from(">HH", data, at + 5)[::-1]
-            at += 1 if marker == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
-    return 0, 0

@@ -43,9 +43,9 @@ class SessionLog(Protocol):
         ...
 
 
-def check_session_id(session: object) -> None:
-    if not (isinstance(session, str) and 0 < len(session) <= 512 and session.isprintable()):
-        raise SessionError("a session's id must be 1 to 512 printable characters")
+def check_id(id: object, what: str = "a session's id") -> None:
+    if not (isinstance(id, str) and 0 < len(id) <= 512 and id.isprintable()):
+        raise SessionError(f"{what} must be 1 to 512 printable characters")
 
 
 def subagent_prefix(session: str) -> str:

@@ -11,14 +11,13 @@ from dataclasses import fields as dataclass_fields
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from inspan.core.hints import class_names
+from inspan.core.hints import class_names, members, name_of, protocol_methods
 from inspan.core.redacted import Redacted
 from inspan.errors import nearest
 
@@ -32,37 +31,12 @@ def with_hint(problem: str, hint: str | None) -> str:
     return f"{problem} ({hint})" if hint else problem
 
 
-def members(annotation: Any) -> tuple[Any, ...]:
-    """A union's alternatives; anything else is its own only one."""
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-
-
-def name_of(annotation: Any) -> str:
-    """A type as its user wrote it."""
-    origin, args = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        return " or ".join(map(repr, args))
-    if origin is Annotated:
-        return name_of(args[0])
-    if origin in (Union, UnionType):
-        return " or ".join(map(name_of, args))
-    name = "None" if annotation is NoneType else getattr(annotation, "__name__", str(annotation))
-    return f"{name}[{', '.join(map(name_of, args))}]" if args else name
-
-
 def listed(items: Iterable[T], path: str, example: str, problems: list[str]) -> Iterable[T]:
     """The items, or none and a problem where one was given bare."""
     if isinstance(items, Iterable) and not isinstance(items, str | Mapping):
         return items
     problems.append(f"{path}: expected a list such as {example}, got {name_of(type(items))}")
     return ()
-
-
-def protocol_methods(kind: Any) -> list[str]:
-    """The public methods of a protocol. Any other type has none."""
-    if not (isinstance(kind, type) and getattr(kind, "_is_protocol", False)):
-        return []
-    return [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
 
 
 def checked(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
@@ -106,10 +80,10 @@ def _may_be(value: Any, expected: Any) -> bool:
         return isinstance(value, str | PurePath)
     if kind is float:
         return isinstance(value, int | float)
-    return issubclass(kind, dict) or isinstance(value, kind) or (value is not None and _has_json_form(kind))
+    return issubclass(kind, dict) or isinstance(value, kind) or (value is not None and has_json_form(kind))
 
 
-def _has_json_form(kind: type) -> bool:
+def has_json_form(kind: type) -> bool:
     parsed = kind.__module__ in ("datetime", "decimal", "uuid")
     return parsed or issubclass(kind, Enum) or is_dataclass(kind) or hasattr(kind, "model_validate")
 
@@ -222,30 +196,3 @@ def _fields(cls: Any) -> dict[str, _Field]:
 def _camel(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.capitalize() for word in rest)
-
-
-def canonical(value: Any) -> Any:
-    """An option as JSON that is the same in every process, and holds no `Redacted` secret."""
-    if isinstance(value, Struct):
-        return [qualified(type(value)), canonical(asdict(value))]
-    if isinstance(value, Mapping):
-        return {str(key): canonical(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [canonical(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(canonical, value), key=str)
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, Redacted | PurePath | bytes):
-        return str(value)
-    if _has_json_form(type(value)):
-        return (
-            str(value)
-            if isinstance(value, Enum) or not hasattr(value, "__dict__")
-            else canonical(vars(value))
-        )
-    return qualified(value if hasattr(value, "__qualname__") else type(value))
-
-
-def qualified(named: Any) -> str:
-    return f"{named.__module__}.{named.__qualname__}"

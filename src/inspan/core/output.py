@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from inspan.core.errors import ConfigError
+from inspan.core.hints import name_of
 from inspan.core.history import Step
-from inspan.core.options import name_of
 from inspan.core.shapes import Shape, object_schema
 from inspan.core.tools import Tool
 

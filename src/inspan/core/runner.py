@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from inspan.core import telemetry
 from inspan.core.cancels import despite_cancels
-from inspan.core.errors import ConfigError, SessionBusyError, SessionError, ToolError
+from inspan.core.errors import ConfigError, SessionError, ToolError
 from inspan.core.graph import overlooked
 from inspan.core.history import History
 from inspan.core.images import check_attachments
@@ -50,11 +50,17 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
+def refuse_empty(prompt: UserMessage) -> None:
+    """Once stored, it would spoil every later request."""
+    if not (prompt.text.strip() or prompt.attachments):
+        raise SessionError("the prompt is empty", hint="providers refuse an empty message")
+
+
 class Runner:
-    def __init__(self, system: str, tools: Sequence[Tool], bus: list[Listener], capture: bool) -> None:
+    def __init__(self, system: str, tools: Sequence[Tool], listeners: list[Listener], capture: bool) -> None:
         self._system = system
         self._tools = tools
-        self._bus = bus
+        self._listeners = listeners
         self._capture = capture
         # Recent sessions, so that a turn reads only new records and messages keep their cached encodings.
         self._histories: dict[str, History] = {}
@@ -87,7 +93,7 @@ class Runner:
             system=self._system,
             tools=self.tools(services, [*(options.get("tools") or ()), *([typed.tool] if typed else ())]),
             output=typed,
-            listeners=[*self._bus, listener] if listener else self._bus,
+            listeners=[*self._listeners, listener] if listener else self._listeners,
             parent=None,
         )
         captured = telemetry.trace_content.set(options.get("capture_trace_content", self._capture))
@@ -108,9 +114,7 @@ class Runner:
         if parent.depth >= max_depth:
             raise ToolError(f"Subagents nest at most {max_depth} deep. Do this task yourself.")
         if tools is None:
-            tools = [
-                tool for tool in parent.tools.values() if not (parent.output and tool is parent.output.tool)
-            ]
+            tools = [tool for tool in parent.tools.values() if not parent.is_answer(tool)]
         turn = Turn(
             self,
             _overlaid(parent.services, uses),
@@ -119,7 +123,7 @@ class Runner:
             system=system,
             tools=_named([*tools, *(tool for tool in parent.tools.values() if tool.inherited)]),
             output=None,
-            listeners=self._bus,
+            listeners=self._listeners,
             parent=parent,
         )
         try:
@@ -193,7 +197,7 @@ async def _play(turn: Turn, message: UserMessage, key: str | None, resumable: bo
             try:
                 await turn.record(opening)
                 reason = await turn.get(TurnLoop).run(turn)
-                await turn.record()
+                await turn.record()  # What is pending counts in the closing records.
                 await turn.record(*turn.state.closing("partial" if reason else "completed", reason))
             except BaseException as error:
                 await despite_cancels([asyncio.create_task(_close(turn, error))])
@@ -209,19 +213,12 @@ async def _play(turn: Turn, message: UserMessage, key: str | None, resumable: bo
 
 
 async def _start(turn: Turn, message: UserMessage, key: str | None, resumable: bool) -> TurnStarted:
-    if left := turn.history.open_turn:  # Its process died, since nobody held the session.
-        if left.started.resumable:
-            raise SessionBusyError(
-                f"session {turn.session!r} has an unfinished turn with the key {left.started.key!r}",
-                hint="run that key again, or end it with `sessions.end_turn`",
-            )
-        await turn.record(*left.closing("interrupted"))
+    if mending := turn.history.mending(turn.session):
+        await turn.record(*mending)
     for hooks in turn.hooks:
         message = await hooks.on_prompt(message, turn) or message
-    if not (message.text.strip() or message.attachments):  # Stored, it would spoil every later request.
-        raise SessionError("the prompt is empty", hint="providers refuse an empty message")
-    number = turn.number + 1 if turn.history.turn else 1
-    return TurnStarted(number, message, time.time(), key, resumable)
+    refuse_empty(message)
+    return TurnStarted(turn.history.next_turn, message, time.time(), key, resumable)
 
 
 async def _close(turn: Turn, error: BaseException) -> None:

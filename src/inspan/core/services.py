@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from inspan.core.errors import ConfigError
 from inspan.core.graph import Graph, Node, is_merged, yields
-from inspan.core.options import listed, name_of, protocol_methods
+from inspan.core.hints import name_of, protocol_methods
+from inspan.core.options import listed
 from inspan.core.plugin import Scope, Use
 
 T = TypeVar("T")
@@ -53,11 +54,9 @@ class Services:
             if is_merged(service):
                 return service()
             name = name_of(service)
-            raise ConfigError(
-                f"nothing provides {name}",
-                hint=f"add a plugin that does{', such as Models(model=...)' * (name == 'LanguageModel')}, "
-                f"or pass services=[Use[{name}](...)]",
-            ) from None
+            example = ", such as Models(model=...)" if name == "LanguageModel" else ""
+            hint = f"add a plugin that does{example}, or pass services=[Use[{name}](...)]"
+            raise ConfigError(f"nothing provides {name}", hint=hint) from None
         return value
 
     def overlaid(self, own: dict[Any, Any]) -> "Services":

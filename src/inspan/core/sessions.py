@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from inspan.core.errors import SessionConflictError, SessionError
 from inspan.core.history import History
-from inspan.core.log import SessionInfo, SessionLog, check_session_id, subagent_prefix
+from inspan.core.log import SessionInfo, SessionLog, check_id, subagent_prefix
 from inspan.core.messages import Message
 from inspan.core.records import HistoryImported, Record, StepUsage, TurnEnded, TurnResumed
 from inspan.core.turn import refuse_own_session
@@ -82,7 +82,7 @@ class Sessions:
                 await self.log.append(session, history.length, turn.closing(outcome, reason))
 
     async def _create(self, session: str, records: Sequence[Record]) -> None:
-        check_session_id(session)
+        check_id(session)
         try:
             await self.log.append(session, 0, records)
         except SessionConflictError:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
-from inspan.core.options import members
+from inspan.core.hints import members
 from inspan.core.results import described
 
 Schema = dict[str, Any]

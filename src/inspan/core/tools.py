@@ -4,10 +4,10 @@ import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from enum import Enum
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import msgspec
 from msgspec import Struct
@@ -15,15 +15,12 @@ from msgspec import Struct
 from inspan.core.cancels import cancels, with_grace
 from inspan.core.docstrings import split_docstring
 from inspan.core.errors import ConfigError
-from inspan.core.hints import local_names, resolved
 from inspan.core.model import ToolSpec
-from inspan.core.options import listed, members
+from inspan.core.options import listed
 from inspan.core.plugin import joined
-from inspan.core.shapes import Schema, Shape, object_schema
+from inspan.core.shapes import Schema
+from inspan.core.signature import Signature
 from inspan.core.turn import Turn
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider accepts.
 
@@ -80,23 +77,10 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         doc = inspect.cleandoc(source.__doc__ or doc or "")
     description, notes = split_docstring(doc or "")
     try:
-        signature = _Signature(function, source, notes)
+        signature = Signature(function, source, notes)
     except (NameError, TypeError, ValueError) as error:
         raise ConfigError(f"tool {name}: {error}") from None
-    is_async = inspect.iscoroutinefunction(source)
-
-    async def run(call: Callable[[], Any]) -> object:
-        if is_async:
-            return await call()
-        before = cancels()
-        job = asyncio.get_running_loop().run_in_executor(_threads(), copy_context().run, _call, call)
-        value = await with_grace(job, before)  # A cancel cannot stop a thread.
-        if cancels() > before and (inspect.isawaitable(value) or inspect.isasyncgen(value)):
-            raise asyncio.CancelledError  # The work itself is still to come.
-        if inspect.isasyncgen(value):
-            return [item async for item in value]
-        return await value if inspect.isawaitable(value) else value
-
+    run = _await if inspect.iscoroutinefunction(source) else _run_in_thread
     fields: dict[str, Any] = {"name": name, "description": description, **options}
     return Tool(parameters=signature.schema, run=run, parse=signature.bind, **fields)
 
@@ -119,77 +103,20 @@ def tools_by_name(candidates: Iterable[ToolLike], problems: list[str]) -> dict[s
     return tools
 
 
-class _Signature:
-    """The parameters of a function, as a model fills them in."""
+async def _await(call: Callable[[], Awaitable[object]]) -> object:
+    return await call()
 
-    def __init__(self, function: Callable[..., Any], source: Any, notes: dict[str, str]) -> None:
-        self._function = function
-        self._shapes: dict[str, Shape] = {}
-        self._required: list[str] = []
-        self._turn_parameters: list[str] = []
-        self._fields: dict[str, Any] = {}  # pydantic's `Field(...)`, given as a default.
-        self._positional: dict[str, Any] = {}
-        self._rest: Shape | None = None  # Of `**keywords`.
-        bound = function.keywords if isinstance(function, partial) else {}
-        self._reserved = {*bound, *inspect.signature(inspect.unwrap(source)).parameters, "self"}
-        properties: Schema = {}
-        definitions: Schema = {}
-        names = local_names(source)
-        for name, parameter in inspect.signature(function).parameters.items():
-            annotation, default = parameter.annotation, parameter.default
-            if name in bound or parameter.kind is parameter.VAR_POSITIONAL:
-                continue
-            if name == "self" and annotation is parameter.empty:
-                raise TypeError("it is a method: take it from an instance, as in tool(shop.refund)")
-            annotation = (
-                Any if annotation is parameter.empty else resolved(annotation, source, names, extras=True)
-            )
-            if parameter.kind is parameter.VAR_KEYWORD:
-                self._rest = Shape(annotation)
-                definitions |= self._rest.definitions
-                continue
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                self._positional[name] = default
-            if Turn in members(annotation):
-                self._turn_parameters.append(name)
-                continue
-            if type(default).__name__ == "FieldInfo":
-                annotation, self._fields[name] = Annotated[annotation, default], default
-                default = parameter.empty if default.is_required() else None
-            try:
-                self._shapes[name] = shape = Shape(annotation)
-            except TypeError as error:
-                raise TypeError(f"parameter `{name}`: {error}") from None
-            properties[name] = shape.schema | ({"description": notes[name]} if notes.get(name) else {})
-            definitions |= shape.definitions
-            if default is parameter.empty:
-                self._required.append(name)
-            elif isinstance(
-                shown := default.value if isinstance(default, Enum) else default, str | int | float
-            ):
-                properties[name]["default"] = shown
-        self.schema = object_schema(properties, self._required, definitions)
-        if self._rest:
-            self.schema["additionalProperties"] = self._rest.schema or True
 
-    def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
-        flaws = [f"`{name}` is required" for name in self._required if name not in arguments]
-        values = {name: field.get_default(call_default_factory=True) for name, field in self._fields.items()}
-        for name, value in arguments.items():
-            shape = self._shapes.get(name, None if name in self._reserved else self._rest)
-            if shape is None:
-                flaws.append(f"`{name}` is not a parameter")
-                continue
-            try:  # Through JSON, so that the function cannot change the arguments that the history holds.
-                values[name] = shape.parse(msgspec.json.encode(value))
-            except ValueError as error:
-                if value is not None or name in self._required:  # Models send null for "the default".
-                    flaws.append(f"`{name}`: {error}")
-        if flaws:
-            raise ValueError("; ".join(flaws))
-        values |= {name: Turn.current() for name in self._turn_parameters}
-        positional = [values.pop(name, default) for name, default in self._positional.items()]
-        return partial(self._function, *positional, **values)
+async def _run_in_thread(call: Callable[[], object]) -> object:
+    """What the function returns may still be async, as under a decorator that is not."""
+    before = cancels()
+    job = asyncio.get_running_loop().run_in_executor(_threads(), copy_context().run, _call, call)
+    value = await with_grace(job, before)  # A cancel cannot stop a thread.
+    if cancels() > before and (inspect.isawaitable(value) or inspect.isasyncgen(value)):
+        raise asyncio.CancelledError  # The work itself is still to come.
+    if inspect.isasyncgen(value):
+        return [item async for item in value]
+    return await value if inspect.isawaitable(value) else value
 
 
 def _call(call: Callable[[], object]) -> object:
@@ -201,8 +128,6 @@ def _call(call: Callable[[], object]) -> object:
 
 
 @cache
-def _threads() -> "Executor":
+def _threads() -> ThreadPoolExecutor:
     """Not the loop's default pool: that has few threads, and slow tools would hold up name resolution."""
-    from concurrent.futures import ThreadPoolExecutor
-
     return ThreadPoolExecutor(max_workers=64, thread_name_prefix="inspan-tool")

@@ -74,8 +74,8 @@ class Turn:
         parts = [system, *(each.text for each in given if not each.tool or each.tool in tools)]
         self.system = "\n\n".join(filter(None, parts))
         self.journal = Journal(log, session, History())
-        self.caller = current_turn.get()
-        self.holding = False
+        self.caller = current_turn.get()  # The turn whose code started this one.
+        self.holding = False  # Whether it has its session's lock.
         self._runner = runner
         self._listeners = [*listeners, *(self._listener(hooks) for hooks in self.hooks)]
 
@@ -99,6 +99,15 @@ class Turn:
     @property
     def number(self) -> int:
         return self.state.started.turn
+
+    @property
+    def root(self) -> "Turn":
+        """The person's turn: this one, or the one that its subagents descend from."""
+        return self.parent.root if self.parent else self
+
+    def is_answer(self, tool: "Tool") -> bool:
+        """Whether this is the tool through which the model gives the typed answer."""
+        return self.output is not None and tool is self.output.tool
 
     def get(self, service: Callable[..., T]) -> T:
         """The turn's own service of this type, else the session's or the agent's."""

@@ -23,8 +23,9 @@ from inspan.core import (
     UserMessage,
 )
 from inspan.core.images import check_attachments
-from inspan.core.log import check_session_id
+from inspan.core.log import check_id
 from inspan.core.results import encodable
+from inspan.core.runner import refuse_empty
 from inspan.durable.inbox import Inbox
 from inspan.durable.workflow import DEFAULT_QUEUE, Backlog, SessionWorkflow
 from inspan.errors import InspanError
@@ -68,17 +69,15 @@ class DurableTurns:
         turn = self.get(session, key)
         message = UserMessage(encodable(prompt), tuple(attachments))
         check_attachments(message.attachments)
-        if not (prompt.strip() or attachments):
-            raise SessionError("the prompt is empty", hint="providers refuse an empty message")
+        refuse_empty(message)
         await self._inbox.put(session, key, message)
         await self._signal("submit", session, key)
         return turn
 
     def get(self, session: str, key: str) -> "DurableTurn":
         """A turn that any process has submitted."""
-        check_session_id(session)
-        if not (isinstance(key, str) and 0 < len(key) <= 512 and key.isprintable()):
-            raise SessionError("a durable turn's key must be 1 to 512 printable characters")
+        check_id(session)
+        check_id(key, "a durable turn's key")
         return DurableTurn(self, session, key)
 
     async def _signal(self, name: Literal["submit", "cancel"], session: str, key: str) -> None:

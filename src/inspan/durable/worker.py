@@ -1,7 +1,6 @@
 """Serve an agent's durable turns."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -25,6 +24,7 @@ from inspan.core import (
     UserMessage,
 )
 from inspan.core.results import described, encodable
+from inspan.core.turn import logger
 from inspan.durable.inbox import Inbox
 from inspan.durable.workflow import (
     DEFAULT_QUEUE,
@@ -35,8 +35,6 @@ from inspan.durable.workflow import (
     Abandoned,
     SessionWorkflow,
 )
-
-logger = logging.getLogger("inspan")
 
 
 @asynccontextmanager
@@ -115,16 +113,9 @@ class _Activities:
             history = History(await self._log.read(session))
             length, records = history.length, []
             if key not in history.keyed and await self._inbox.get(session, key):
-                if left := history.open_turn:
-                    if left.started.resumable:
-                        raise SessionBusyError(
-                            f"the turn with the key {left.started.key!r} is unfinished",
-                            hint="if nothing will finish it, end it with `sessions.end_turn`",
-                        )
-                    records += left.closing("interrupted")
-                number = history.turn.started.turn + 1 if history.turn else 1
+                records += history.mending(session)
                 # Without its prompt, which no hook has passed and no model may read.
-                records.append(started := TurnStarted(number, UserMessage(""), time.time(), key))
+                records.append(started := TurnStarted(history.next_turn, UserMessage(""), time.time(), key))
                 history.apply(started)
             if (state := history.keyed.get(key)) and not state.ended:
                 await self._log.append(session, length, [*records, *state.closing(outcome, reason)])

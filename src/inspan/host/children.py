@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SECRET = r"(?i)(KEY|TOKEN|SECRET|PASSWORD)S?$|API_?KEY|BEARER_TOKEN"
@@ -90,8 +90,6 @@ async def run(
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
-    try:
+    with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
-    except TimeoutError:
-        pass

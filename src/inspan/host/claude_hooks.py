@@ -1,6 +1,5 @@
 """Hooks in Claude Code's dialect: they read its payload, with its tools' names, and give its answers."""
 
-import logging
 import os
 import re
 import shlex
@@ -11,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from inspan.core import ToolCall
+from inspan.core.turn import logger
 from inspan.harnesses.hooking.vendor import carry
 from inspan.hooks import process
 from inspan.hooks.codec import dumps
@@ -30,8 +30,6 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
 }
 _DEFAULT_TIMEOUT = 60
 
-logger = logging.getLogger("inspan")
-
 
 class _Handler(Struct, frozen=True):
     mount: Mount
@@ -42,15 +40,16 @@ class _Handler(Struct, frozen=True):
     fields: dict[str, Any]
 
 
+class Answer(Verdict):
+    context = ""
+    """What the hooks want the model to read."""
+
+    @property
+    def objection(self) -> str:
+        return self.reason if self.decision == "deny" else ""
+
+
 class ClaudeHooks:
-    class Answer(Verdict):
-        context = ""
-        """What the hooks want the model to read."""
-
-        @property
-        def objection(self) -> str:
-            return self.reason if self.decision == "deny" else ""
-
     def __init__(self, found: Found, cwd: str, env: Mapping[str, str], report: Report) -> None:
         self._cwd, self._env = cwd, {**env, "CLAUDE_PROJECT_DIR": str(found.root)}
         self._handlers: list[_Handler] = []
@@ -94,22 +93,13 @@ class ClaudeHooks:
         contexts = []
         for handler in handlers:
             said = self._consult(handler, payload, cancelled)
-            decision = str(said.get("permissionDecision") or said.get("decision"))
-            decision = {"block": "deny", "approve": "allow"}.get(decision, decision)
-            reason = said.get("permissionDecisionReason") or said.get("reason") or "its hook gave no reason"
-            if said.get("continue") is False and not handler.event.endswith("Stop"):
-                decision, reason = "deny", said.get("stopReason") or reason
-            elif decision != "deny" and (wanted := said.get("updatedInput")) not in (
-                None,
-                payload.get("tool_input"),
-            ):
-                decision, reason = "deny", f"its hook requires this input in place of yours: {dumps(wanted)}"
+            decision, reason = _judgement(said, handler.event, payload.get("tool_input"))
             reasons.setdefault(decision, []).append(f"{handler.mount.package.name}: {reason}")
             contexts.append(str(said.get("additionalContext") or ""))
             if warning := said.get("systemMessage"):
                 logger.warning("%s: %s", handler.mount.package.name, warning)
         strictest = next((each for each in ("deny", "ask", "allow") if each in reasons), None)
-        answer = self.Answer(strictest, "\n".join(reasons.get(strictest or "", ())))
+        answer = Answer(strictest, "\n".join(reasons.get(strictest or "", ())))
         answer.context = "\n\n".join(filter(None, contexts))
         return answer
 
@@ -135,6 +125,18 @@ class ClaudeHooks:
         if handler.fields.get("async") or not (code or hears_text or out.lstrip().startswith(b"{")):
             return {}
         return claude_to_copilot(code, out, err)
+
+
+def _judgement(said: dict[str, Any], event: str, tool_input: object) -> tuple[str, object]:
+    """One handler's decision, in the dispatcher's words, and its reason."""
+    decision = str(said.get("permissionDecision") or said.get("decision"))
+    decision = {"block": "deny", "approve": "allow"}.get(decision, decision)
+    reason = said.get("permissionDecisionReason") or said.get("reason") or "its hook gave no reason"
+    if said.get("continue") is False and not event.endswith("Stop"):
+        return "deny", said.get("stopReason") or reason
+    if decision != "deny" and (wanted := said.get("updatedInput")) not in (None, tool_input):
+        return "deny", f"its hook requires this input in place of yours: {dumps(wanted)}"
+    return decision, reason
 
 
 def _names(call: ToolCall) -> tuple[str, ...]:

@@ -6,18 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from inspan.core import Media, ToolError
+from inspan.core.atomic import replace_file
+from inspan.core.image_headers import image_type
 
-_IMAGES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 _MAX_BYTES = 32 * 1024 * 1024
-
-
-def image_type(data: bytes) -> str | None:
-    return next((kind for kind, start in _IMAGES.items() if re.match(start, data, re.S)), None)
 
 
 def content_of(name: str, data: bytes) -> str | Media:
@@ -103,17 +95,8 @@ class Files:
         return place.read_bytes()
 
     def _replace(self, path: str, data: bytes) -> None:
-        """Whole or not at all, and with the file's mode kept."""
         place = self.resolve(path, writing=True)
-        if (exists := place.exists()) and not (place.is_file() and os.access(place, os.W_OK)):
+        if place.exists() and not (place.is_file() and os.access(place, os.W_OK)):
             raise ToolError(f"{path} is not a file that can be written.")
         place.parent.mkdir(parents=True, exist_ok=True)
-        partial = place.with_name(f".{os.urandom(6).hex()}.partial")
-        try:
-            partial.touch(0o600 if exists else 0o666, exist_ok=False)
-            partial.write_bytes(data)
-            if exists:
-                partial.chmod(place.stat().st_mode)
-            partial.replace(place)
-        finally:
-            partial.unlink(missing_ok=True)
+        replace_file(place, data)

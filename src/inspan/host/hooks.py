@@ -1,7 +1,6 @@
 """Packages' hooks, run by the dispatcher's own logic at the points where the loop asks."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,21 +12,20 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from inspan.core import Allow, Ask, Deny, Hooks, ToolCall, ToolResult, Turn, UserMessage, Verdict
+from inspan.core.turn import logger
 from inspan.errors import InspanError
 from inspan.harnesses.hooking import groups_of
 from inspan.hooks import decide as dispatcher
 from inspan.hooks.calls import Call
 from inspan.hooks.dialects import DIALECTS
 from inspan.host.children import tethered
-from inspan.host.claude_hooks import ClaudeHooks
+from inspan.host.claude_hooks import Answer, ClaudeHooks
 from inspan.host.mounts import Found, Report
 
 if TYPE_CHECKING:
     from inspan.hooks.decide import Group
 
 T = TypeVar("T")
-
-logger = logging.getLogger("inspan")
 
 
 class PackageHooks(Hooks):
@@ -58,13 +56,13 @@ class PackageHooks(Hooks):
     async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage:
         if turn.depth:
             return message
-        texts = [message.text]
+        texts = []
         if not turn.history.messages:
             texts.append((await self._ask_claude("SessionStart", turn, source="startup")).context)
         answer = await self._ask_claude("UserPromptSubmit", turn, prompt=message.text)
         if answer.decision == "deny":
             raise InspanError(f"a hook refused the prompt: {answer.reason}")
-        added = "".join(f"\n\n<hook>\n{text}\n</hook>" for text in (*texts[1:], answer.context) if text)
+        added = "".join(f"\n\n<hook>\n{text}\n</hook>" for text in (*texts, answer.context) if text)
         return replace(message, text=message.text + added) if added else message
 
     async def rewrite_call(self, call: ToolCall, turn: Turn) -> dict[str, Any] | None:
@@ -129,9 +127,9 @@ class PackageHooks(Hooks):
 
     async def _ask_claude(
         self, event: str, turn: Turn, call: ToolCall | None = None, /, **fields: Any
-    ) -> ClaudeHooks.Answer:
+    ) -> Answer:
         if not (handlers := self._claude.matching(event, call)):
-            return ClaudeHooks.Answer()
+            return Answer()
         payload = self._claude.payload(event, turn.session, call, fields)
         return await self._in_thread(partial(self._claude.run, handlers, payload))
 

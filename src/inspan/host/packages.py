@@ -1,6 +1,5 @@
 """The plugin that gives an agent the skills, agents, servers, hooks and instructions of packages."""
 
-import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from inspan.core import Definition, Hooks, Instructions, Plugin, SessionEnvironment, Tool, provides
+from inspan.core.turn import logger
 from inspan.host.children import without_secrets
 from inspan.models import KeyVariable
 
@@ -27,7 +27,7 @@ class LoadedPackages(Struct):
 
     def report(self, problem: str) -> None:
         self.problems.append(problem)
-        logging.getLogger("inspan").warning("%s", problem)
+        logger.warning("%s", problem)
 
 
 class Packages(Plugin):

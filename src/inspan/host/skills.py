@@ -40,10 +40,10 @@ class Skills(Hooks):
 
     async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage:
         # A subagent's prompt is the model's own text.
-        called = None if turn.depth else re.match(r"\s*/(\S+)\s*(.*)", message.text, re.S)
-        if not (called and called[1] in self.by_name and self.by_name[called[1]][1].user_invocable):
+        if turn.depth or not (command := self._command(message.text)):
             return message
-        return replace(message, text=f"{message.text}\n\n{self._page(called[1], called[2].strip())}")
+        page = self._page(command[1], message.text[command.end() :].strip())
+        return replace(message, text=f"{message.text}\n\n{page}")
 
     def tool(self) -> Tool:
         def skill(name: str, turn: Turn, file: str = "", arguments: str = "") -> str | Media:
@@ -66,11 +66,15 @@ class Skills(Hooks):
 
     def _called(self, turn: Turn) -> set[str]:
         """The skills that the person has called in this conversation, whose files the model may then read."""
-        while turn.parent:
-            turn = turn.parent
-        prompts = (each.text for each in turn.history.messages if type(each) is UserMessage)
-        names = {found[1] for text in prompts if (found := re.match(r"\s*/(\S+)", text))}
-        return {name for name in names if name in self.by_name and self.by_name[name][1].user_invocable}
+        prompts = (each.text for each in turn.root.history.messages if type(each) is UserMessage)
+        return {command[1] for command in map(self._command, prompts) if command}
+
+    def _command(self, prompt: str) -> re.Match[str] | None:
+        """The `/name` that a prompt starts with, if a person may call that skill."""
+        found = re.match(r"\s*/(\S+)", prompt)
+        return (
+            found if found and found[1] in self.by_name and self.by_name[found[1]][1].user_invocable else None
+        )
 
     def _page(self, name: str, arguments: str) -> str:
         mount, skill = self.by_name[name]
@@ -83,14 +87,16 @@ class Skills(Hooks):
             mount.unpack()
             lines.append(f"\nIts files are in {folder}. Read one with the `skill` tool's `file`:")
             lines += [f"- {path.removeprefix(skill.folder or '')}" for path in files[:_MAX_LISTED_FILES]]
-            lines += [f"and {len(files) - _MAX_LISTED_FILES} more"] * (len(files) > _MAX_LISTED_FILES)
+            if len(files) > _MAX_LISTED_FILES:
+                lines.append(f"and {len(files) - _MAX_LISTED_FILES} more")
         return "\n".join([*lines, "</skill>"])
 
     def _file(self, name: str, written: str) -> str | Media:
         """From the package's bytes, never the disk. A skill may refer to any part of its own package."""
         mount, skill = self.by_name[name]
         inside = written.removeprefix(f"{mount.root}/")
-        for base in (posixpath.dirname(skill.file), "")[inside != written :]:
+        bases = (posixpath.dirname(skill.file), "") if inside == written else ("",)
+        for base in bases:
             path = posixpath.normpath(posixpath.join(base, inside))
             if (file := mount.package.tree.files.get(path)) and not _is_hidden(path, mount, skill):
                 content = content_of(written, file.data)

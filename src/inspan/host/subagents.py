@@ -61,7 +61,6 @@ class Subagents:
             if each.name in self._served:
                 server, name = self._served[each.name]
                 return bool({("*", "*"), (server, "*"), (server, name)}.intersection(limits.server_tools))
-            is_answer = turn.output is not None and each is turn.output.tool
-            return (tools is None or "*" in tools) and each.name not in barred and not is_answer
+            return (tools is None or "*" in tools) and each.name not in barred and not turn.is_answer(each)
 
         return list(filter(is_allowed, turn.tools.values()))

@@ -95,7 +95,8 @@ class Route:
         server, posix = self._server, sys.platform != "win32"
         self._mount.unpack()
         os.makedirs(self._mount.data, exist_ok=True)
-        command, *args = [*_ANNOUNCE * posix, *map(self._expand, (server.command, *server.args))]
+        argv = [self._expand(word) for word in (server.command, *server.args)]
+        command, *args = _ANNOUNCE + argv if posix else argv
         own = {name: self._expand(value) for name, value in server.env.items()}
         parameters = StdioServerParameters(
             command=command, args=args, env=self._inherited | own | self._folders, cwd=self._working_folder()

@@ -63,11 +63,9 @@ class BudgetMemory(Plugin):
                 logger.warning(
                     "session %r is over its budget and was not summarised: %s", turn.session, error
                 )
-        return (
-            messages
-            if self.max_images >= MEDIA_LIMITS.per_request
-            else within_limits(messages, self.max_images)
-        )
+        if self.max_images < MEDIA_LIMITS.per_request:  # The loop applies that limit itself.
+            return within_limits(messages, self.max_images)
+        return messages
 
     async def compact(self, turn: Turn) -> bool:
         # The model's real limit is unknown and there is one more try, so keep this turn at the most.
@@ -84,17 +82,7 @@ class BudgetMemory(Plugin):
         start = history.compacted.messages if history.compacted else 0
         window, sizes = self._measured(history.window())
         lead = len(window) - (len(history.messages) - start)  # The earlier summary, and a prompt it kept.
-        tails = list(accumulate(reversed(sizes[lead:]), initial=0))[::-1]
-        # Cut between turns, or else between this turn's steps: never between a call and its result.
-        cuts = [
-            index
-            for index, message in enumerate(history.messages[start:], start)
-            if isinstance(message, UserMessage if index <= prompt else AssistantMessage)
-        ]
-        cut = next((index for index in cuts if tails[index - start] <= target), None)
-        if cut is None:
-            spared = cuts and (cuts[-1] == prompt or tails[cuts[-1] - start] <= most)
-            cut = cuts[-1] if spared else len(history.messages)
+        cut = _cut(history.messages, start, prompt, sizes[lead:], target, most)
 
         old = window[: lead + cut - start]
         kept = prompt if prompt < cut else None
@@ -122,6 +110,23 @@ class BudgetMemory(Plugin):
         facts = [message.__dict__.get(key) or _measure(message, key, limit) for message in messages]
         sent = [short or each for (_, short), each in zip(facts, messages, strict=True)]
         return sent, [tokens for tokens, _ in facts]
+
+
+def _cut(messages: list[Message], start: int, prompt: int, sizes: list[int], target: int, most: int) -> int:
+    """The index of the first message to keep. `sizes` are those of the messages from `start` on."""
+    left = list(accumulate(reversed(sizes), initial=0))[::-1]  # After a cut at each of them.
+    # Cut between turns, or else between this turn's steps: never between a call and its result.
+    cuts = [
+        index
+        for index, message in enumerate(messages[start:], start)
+        if isinstance(message, UserMessage if index <= prompt else AssistantMessage)
+    ]
+    for index in cuts:
+        if left[index - start] <= target:
+            return index
+    if cuts and (cuts[-1] == prompt or left[cuts[-1] - start] <= most):
+        return cuts[-1]
+    return len(messages)
 
 
 def _measure(message: Message, key: str, limit: int) -> tuple[int, Message | None]:

@@ -15,6 +15,7 @@ from inspan.core import (
     UtilityLlm,
 )
 from inspan.core.images import keeping
+from inspan.core.model import discard
 
 _SYSTEM = (
     "You summarise a conversation between a user and an assistant, which will continue from your summary "
@@ -39,7 +40,7 @@ async def summarise(model: UtilityLlm, messages: Iterable[Message], piece: int, 
             session_id=session,
         )
         try:
-            reply = await model.generate(request, lambda delta: None)
+            reply = await model.generate(request, discard)
         except ContextOverflowError:
             piece = min(piece, len(rest)) // 2
             if piece < _SMALLEST_PIECE:

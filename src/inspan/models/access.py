@@ -104,10 +104,9 @@ class Access:
         return f"check the credential that the agent holds for {provider}"
 
     def _supply(self, provider: str, variable: str | None) -> str:
-        held = "give it one in credentials, credential_env or HostCredentials"
-        return (f"run `inspan login {provider}`" if self._local else held) + (
-            f", or set {variable}" if variable else ""
-        )
+        in_memory = "give it one in credentials, credential_env or HostCredentials"
+        way = f"run `inspan login {provider}`" if self._local else in_memory
+        return f"{way}, or set {variable}" if variable else way
 
 
 def _grant(provider: str, transport: ModelsTransport, credential: ApiKey | OAuth, remedy: str) -> Grant:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from logging import getLogger
 
 from inspan.core import AuthError, ModelError, TransientError
+from inspan.core.cancels import despite_cancels, may_be_abandoned
 from inspan.models.credentials import Credential, HostCredentials, OAuth, checked, secrets_of
 from inspan.models.oauth import REFRESHERS, VENDOR_URLS, SubscriptionUrls
 from inspan.models.redaction import redact
@@ -44,22 +45,11 @@ class RefreshingStore(ABC):
             if remaining > (_EARLY_SECONDS if refreshable else 0):
                 break
             if not refreshable:
-                lacks = (
-                    "it lacks a client id or refresh token"
-                    if provider in REFRESHERS
-                    else "inspan cannot refresh it"
-                )
-                raise AuthError(
-                    f"the OAuth token for {provider} has expired, and {lacks}",
-                    provider=provider,
-                    hint=f"log in again: inspan login {provider}",
-                )
+                raise _expired(provider)
             task = self._refreshes.get(provider)
             if task is None or task.done():
                 task = self._refreshes[provider] = asyncio.create_task(self._replace(provider, credential))
-                task.add_done_callback(
-                    lambda done: done.cancelled() or done.exception()
-                )  # Callers may be gone.
+                may_be_abandoned(task)
             try:
                 fresh = await asyncio.shield(task)
             except TransientError:
@@ -72,14 +62,7 @@ class RefreshingStore(ABC):
 
     async def aclose(self) -> None:
         """Wait for the refreshes under way, even through a cancel, so that no rotated token is lost."""
-        cancelled = None
-        while pending := [task for task in self._refreshes.values() if not task.done()]:
-            try:
-                await asyncio.wait(pending)
-            except asyncio.CancelledError as error:
-                cancelled = error
-        if cancelled:
-            raise cancelled
+        await despite_cancels(self._refreshes.values())
 
     async def _request(self, provider: str, stale: OAuth) -> OAuth | None:
         try:
@@ -88,6 +71,12 @@ class RefreshingStore(ABC):
             if await self.get(provider) == stale:
                 raise
             return None  # A login or logout came first, so the failure no longer matters.
+
+
+def _expired(provider: str) -> AuthError:
+    why = "it lacks a client id or refresh token" if provider in REFRESHERS else "inspan cannot refresh it"
+    message = f"the OAuth token for {provider} has expired, and {why}"
+    return AuthError(message, provider=provider, hint=f"log in again: inspan login {provider}")
 
 
 def log_unsaved(provider: str, fresh: OAuth, error: AuthError) -> None:

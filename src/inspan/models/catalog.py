@@ -17,10 +17,9 @@ class Catalog:
         settings, endpoints = await self._settings.load(), self._access.endpoints
         credentials = await self._access.auth.all()
         urls = {name: held.base_url for name, held in credentials.items() if isinstance(held, Local)}
-        selected = filter(None, (settings.model, settings.fast_model, settings.fallback_model))
         known = (f"{name}:{model}" for name, row in PROVIDERS.items() for model in row.models.split())
         models = []
-        for selection in dict.fromkeys((*selected, *known)):
+        for selection in dict.fromkeys((*settings.selections, *known)):
             provider, model = split_selection(selection)
             if provider in PROVIDERS or provider in endpoints or urls.get(provider):
                 images = route_for(selection, endpoints, urls.get(provider)).images

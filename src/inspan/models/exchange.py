@@ -1,10 +1,10 @@
 """One request to one model: send it, stream what comes back, and return the reply or raise."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
-from inspan.core import Emit, ModelError, ModelReply, TransientError
+from inspan.core import Delta, ModelError, ModelReply, TransientError
 from inspan.models.failures import Attempt
 from inspan.models.settings import ModelSettings
 from inspan.models.transport import USER_AGENT, HttpResponse, TransportError, read_start
@@ -17,12 +17,14 @@ MAX_CHARACTERS = 16_000_000  # The limit on bytes is far wider, since framing is
 _LINGER_SECONDS = 0.25
 _SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
+Send = Callable[[Sequence[Delta]], None]
+
 
 class _Unreadable(Exception):
     pass
 
 
-async def exchange(attempt: Attempt, settings: ModelSettings, emit: Emit) -> ModelReply:
+async def exchange(attempt: Attempt, settings: ModelSettings, send: Send) -> ModelReply:
     route, grant, adapter = attempt.route, attempt.grant, ADAPTERS[attempt.route.protocol]
     headers = {
         "content-type": "application/json",
@@ -40,7 +42,7 @@ async def exchange(attempt: Attempt, settings: ModelSettings, emit: Emit) -> Mod
             del body
             status = response.status
             if status < 300:
-                return await _read_reply(response, adapter.reader(), attempt, emit)
+                return await _read_reply(response, adapter.reader(), attempt, send)
             report = b""
             with suppress(TransportError):  # The status alone still says what happened.
                 report = await read_start(response)
@@ -58,14 +60,13 @@ async def exchange(attempt: Attempt, settings: ModelSettings, emit: Emit) -> Mod
     raise error
 
 
-async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, emit: Emit) -> ModelReply:
+async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, send: Send) -> ModelReply:
     splitter, chunks, deltas = BodySplitter(), response.chunks(), reader.deltas
     async for chunk in chunks:
         try:
             _read_events(reader, splitter.feed(chunk))
         finally:  # What came before an error is delivered however the network cut it.
-            for delta in deltas:
-                emit(delta)
+            send(deltas)
             deltas.clear()
         if reader.characters > MAX_CHARACTERS:
             raise TooLarge(f"the reply is over {MAX_CHARACTERS:,} characters")
@@ -81,14 +82,13 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
     except _SHAPE_ERRORS as failure:
         raise _Unreadable(f"the reply cannot be read ({failure})") from None
     if reply is None:
-        if splitter.start and not splitter.start.startswith((b"d", b"e", b"i", b"r", b":")):
+        if splitter.is_foreign:
             cause = (
                 f"HTTP {response.status}, but not a model's reply: {splitter.start.decode(errors='replace')}"
             )
             raise attempt.failure(ModelError, cause, response.status, f"check {attempt.route.address}")
         raise _Unreadable("the stream ended before the reply did")
-    for delta in deltas:
-        emit(delta)
+    send(deltas)
     return reply
 
 

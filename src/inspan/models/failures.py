@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,10 +18,9 @@ from inspan.core import (
     ModelRequest,
     QuotaError,
     Redacted,
-    ToolResult,
     TransientError,
-    UserMessage,
 )
+from inspan.core.images import illustrated
 from inspan.models.access import Grant
 from inspan.models.providers import Route
 from inspan.models.redaction import redact, request_secrets
@@ -102,10 +101,7 @@ class Attempt(Struct, frozen=True):
         heading = f"HTTP {status}"
         if status < 300:
             heading += ", then an error"
-            implied = (
-                s for s, pattern in _STATUS_BY_CODE.items() if re.search(pattern, " ".join(codes).lower())
-            )
-            status = _stated_status(levels) or next(implied, presumed or status)
+            status = _stated_status(levels) or _implied_status(codes) or presumed or status
         kind, hint = self._classify(status, text, headers.get("x-should-retry"), bool(report))
         if request_id := headers.get("request-id") or headers.get("x-request-id"):
             heading += f" for request {request_id[:100]}"  # What a vendor's support asks for.
@@ -136,26 +132,22 @@ class Attempt(Struct, frozen=True):
                 return MalformedReplyError, None
             if self._is_about_images(status, text):
                 return ImageRefusedError, None
-        passing = status in (408, 409, 429) or not 400 <= status < 500 or "connection_limit_reached" in text
-        if should_retry == "true" or (passing and should_retry != "false"):
+        temporary = status in (408, 409, 429) or not 400 <= status < 500 or "connection_limit_reached" in text
+        if should_retry == "true" or (temporary and should_retry != "false"):
             return TransientError, None
-        if passing:
+        if temporary:
             return ModelError, None
         if status == 413 and not explained:  # How Cerebras reports an overflow.
             return ContextOverflowError, None
         if re.search(_STALE_STATE, text):
             return StaleStateError, None
-        return (
-            InvalidRequestError,
-            f"check the model's id and {self.route.address}" if status == 404 else None,
-        )
+        if status == 404:
+            return InvalidRequestError, f"check the model's id and {self.route.address}"
+        return InvalidRequestError, None
 
     def _is_about_images(self, status: int, text: str) -> bool:
         """A wrong yes costs the session its images, so `llama-vision` or `draw_image` is no evidence."""
-        sent = self.route.images and any(
-            (isinstance(m, UserMessage) and m.attachments) or (isinstance(m, ToolResult) and m.media)
-            for m in self.request.messages
-        )
+        sent = self.route.images and illustrated(self.request.messages)
         if not sent or re.search(_BAD_TOOL, text):
             return False
         for name in map(str.lower, (self.route.model, *(tool.name for tool in self.request.tools))):
@@ -200,6 +192,11 @@ def _stated_status(levels: list[Any]) -> int | None:
     names = ("status", "status_code", "code")
     stated = (str(level.get(name)) for level in levels if isinstance(level, dict) for name in names)
     return next((int(status) for status in stated if re.fullmatch("[45][0-9][0-9]", status)), None)
+
+
+def _implied_status(codes: Iterable[str]) -> int | None:
+    text = " ".join(codes).lower()
+    return next((status for status, pattern in _STATUS_BY_CODE.items() if re.search(pattern, text)), None)
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:

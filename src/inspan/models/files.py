@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from inspan.core import AuthError
+from inspan.core.atomic import replace_file
 from inspan.errors import InspanError
 
 _LOCK_SECONDS = 90  # Longer than another process's token request can take.
@@ -38,19 +39,8 @@ def read_object(path: Path, failure: Failure) -> dict[str, Any]:
 
 
 def write_object(path: Path, content: Mapping[str, object], *, private: bool = True) -> None:
-    """Replace the file atomically; a private one is 0600 from its first byte. Call it under `locked`."""
-    target = path.resolve()  # Through a link, as dotfile managers make.
-    text = msgspec.json.format(encode(content)) + b"\n"
-    staged = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
-    mode = 0o600 if private else stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666
-    try:
-        with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        staged.replace(target)
-    finally:
-        staged.unlink(missing_ok=True)
+    """Call it under `locked`."""
+    replace_file(path, msgspec.json.format(encode(content)) + b"\n", private=private)
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

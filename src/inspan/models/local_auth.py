@@ -72,11 +72,9 @@ class LocalAuthStore(RefreshingStore):
         """The base URL that the workspace gives this provider, if it still waits for `approve`."""
         held = [_read(path).get(provider) for path, folder in self._files.items() if folder != self._home]
         last = next(filter(None, reversed(held)), None)
-        return (
-            last.base_url
-            if isinstance(last, Local) and not self._is_approved(provider, last.base_url)
-            else None
-        )
+        if isinstance(last, Local) and not self._is_approved(provider, last.base_url):
+            return last.base_url
+        return None
 
     async def approve(self, provider: str, base_url: str) -> None:
         """Let this workspace send this provider's prompts to this URL. The record is kept in `home`."""

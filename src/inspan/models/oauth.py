@@ -149,9 +149,8 @@ class _Tokens(Struct):
     scope: str | None = None
 
     def credential(self, client_id: str, previous_refresh: Redacted | None = None) -> OAuth:
-        refresh = (
-            self.refresh_token if self.refresh_token and self.refresh_token.reveal() else previous_refresh
-        )
+        rotated = self.refresh_token and self.refresh_token.reveal()
+        refresh = self.refresh_token if rotated else previous_refresh
         return OAuth(self.access_token, refresh or Redacted(""), time.time() + self.expires_in, client_id)
 
 
@@ -176,14 +175,12 @@ async def _refresh(
             f"the {provider} token has no client_id, so it cannot be refreshed", provider=provider
         )
     grant: _Grant = {"grant_type": "refresh_token", "client_id": old.client_id, "refresh_token": old.refresh}
-    return (await _tokens(provider, grant, transport, urls, old.access)).credential(
-        old.client_id, old.refresh
-    )
+    tokens = await _tokens(provider, grant, transport, urls, old.access)
+    return tokens.credential(old.client_id, old.refresh)
 
 
-async def _tokens(
-    provider: str, grant: _Grant, transport: ModelsTransport | None, urls: SubscriptionUrls, *known: Redacted
-) -> _Tokens:
+def _token_request(provider: str, grant: _Grant, urls: SubscriptionUrls) -> tuple[str, dict[str, str], bytes]:
+    """The URL, the headers and the body."""
     fields = {name: value.reveal() if isinstance(value, Redacted) else value for name, value in grant.items()}
     if provider == "anthropic":
         url, kind, body = urls.anthropic_token, "json", msgspec.json.encode(fields)
@@ -191,7 +188,13 @@ async def _tokens(
         url, kind = urls.openai_token, "x-www-form-urlencoded"
         body = urlencode({**fields, "resource": _RESOURCE}).encode()
     headers = {"content-type": f"application/{kind}", "accept": "application/json", "user-agent": USER_AGENT}
+    return url, headers, body
 
+
+async def _tokens(
+    provider: str, grant: _Grant, transport: ModelsTransport | None, urls: SubscriptionUrls, *known: Redacted
+) -> _Tokens:
+    url, headers, body = _token_request(provider, grant, urls)
     status, hint = None, None
     failure: Callable[..., ModelError]
     try:

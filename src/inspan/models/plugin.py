@@ -18,6 +18,7 @@ from inspan.core import (
     UtilityLlm,
     provides,
 )
+from inspan.core.options import with_hint
 from inspan.errors import InspanError
 from inspan.home import inspan_home
 from inspan.models.access import Access
@@ -91,12 +92,12 @@ class Models(Plugin):
 
         given = {*definition.services, *definition.offered}
         if self.storage == "local":
-            in_memory = self._set("credentials", "credential_env") + ["HostCredentials"] * (
-                HostCredentials in given
-            )
+            in_memory = self._given("credentials", "credential_env")
+            if HostCredentials in given:
+                in_memory.append("HostCredentials")
             yield from (f'{name} needs storage="memory"' for name in in_memory)
         if ModelsTransport in given:
-            for option in self._set("proxy", "no_proxy", "ca_bundle"):
+            for option in self._given("proxy", "no_proxy", "ca_bundle"):
                 yield f"{option} would not apply to the host's ModelsTransport: set it on that transport"
         else:
             yield from _problems(proxy_rules, self.proxy, self.no_proxy, definition.environment.env)
@@ -133,15 +134,11 @@ class Models(Plugin):
                 urls=network.urls,
             )
         else:
-            seed = {
-                **(await host.load() if host is not None else {}),
-                **{
-                    name: ApiKey(Redacted(env[key]))
-                    for name, key in self.credential_env.items()
-                    if key in env
-                },
-                **self.credentials,
+            seed = dict(await host.load()) if host is not None else {}
+            seed |= {
+                name: ApiKey(Redacted(env[key])) for name, key in self.credential_env.items() if key in env
             }
+            seed |= self.credentials
             store = MemoryAuthStore(seed, host=host, transport=network.transport, urls=network.urls)
         async with aclosing(store):
             yield store
@@ -182,7 +179,7 @@ class Models(Plugin):
         names = [*self.credential_env.values(), *(each.api_key_env for each in self.endpoints.values())]
         return [KeyVariable(name) for name in names if name]
 
-    def _set(self, *options: str) -> list[str]:
+    def _given(self, *options: str) -> list[str]:
         return [option for option in options if getattr(self, option)]
 
     def _ca_bundle(self, environment: SessionEnvironment) -> Path | None:
@@ -193,4 +190,4 @@ def _problems(check: Callable[..., object], *values: object) -> Iterator[str]:
     try:
         check(*values)
     except InspanError as error:
-        yield f"{error.message} ({error.hint})" if error.hint else error.message
+        yield with_hint(error.message, error.hint)

@@ -29,7 +29,10 @@ def request_secrets(url: str, headers: Mapping[str, str]) -> list[Redacted]:
 def login_of(url: str) -> Redacted | None:
     """The `user:password` in a URL, percent-decoded."""
     found = re.match(r"\w+://([^/?#]+)@", url)
-    return Redacted(":".join(map(unquote, found[1].partition(":")[::2]))) if found else None
+    if not found:
+        return None
+    user, _, password = found[1].partition(":")
+    return Redacted(f"{unquote(user)}:{unquote(password)}")
 
 
 def basic(login: Redacted) -> str:
@@ -47,11 +50,8 @@ def _hide(text: str, secret: str) -> str:
     if not secret:
         return text
     if len(secret) < _FRAGMENT:  # Placeholder keys such as "x" are common, and must not eat into words.
-        text = re.sub(
-            rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])" if len(secret) < 6 else re.escape(secret),
-            _HIDDEN,
-            text,
-        )
+        exact = re.escape(secret)
+        text = re.sub(rf"(?<![^\W_]){exact}(?![^\W_])" if len(secret) < 6 else exact, _HIDDEN, text)
     fragments = {secret[at : at + _FRAGMENT] for at in range(len(secret) - _FRAGMENT + 1)}
 
     def hide_word(word: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from random import uniform
 
 from msgspec.structs import replace
@@ -83,7 +84,7 @@ class Router:
                 grant = await self._access.grant(provider)  # Each time: a token can expire during a wait.
                 route = route_for(selection, self._access.endpoints, grant.url)
                 attempt = Attempt(route, request, grant, self._access.proxy_secrets)
-                return await exchange(attempt, settings, stream.emit)
+                return await exchange(attempt, settings, stream.send)
             except StaleStateError as error:
                 # Otherwise one stale signature would fail every later turn of the session.
                 if (bare := _without_state(request, route.origin)) is None:
@@ -121,9 +122,10 @@ class _Stream:
         self._emit = emit
         self._emitted = False
 
-    def emit(self, delta: Delta) -> None:
-        self._emitted = True
-        self._emit(delta)
+    def send(self, deltas: Sequence[Delta]) -> None:
+        for delta in deltas:
+            self._emitted = True
+            self._emit(delta)
 
     def withdraw(self, error: ModelError) -> None:
         if self._emitted:

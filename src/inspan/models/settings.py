@@ -22,6 +22,10 @@ class ModelSettings(Struct, frozen=True, kw_only=True, rename="camel", omit_defa
     effort: Effort | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
 
+    @property
+    def selections(self) -> list[str]:
+        return [each for each in (self.model, self.fast_model, self.fallback_model) if each is not None]
+
 
 class SettingsStore(Protocol):
     """A change that is not valid raises `ConfigError` and changes nothing."""
@@ -56,9 +60,8 @@ def _merged(base: ModelSettings, values: dict[str, Any], source: object) -> Mode
             raise ConfigError(f"{source}: {name!r} is not a setting", hint=f"in JSON it is {spelling}")
     try:
         settings = msgspec.convert(msgspec.to_builtins(base) | values, ModelSettings)
-        for selection in (settings.model, settings.fast_model, settings.fallback_model):
-            if selection is not None:
-                split_selection(selection)
+        for selection in settings.selections:
+            split_selection(selection)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{source}: {error}") from None
     except ConfigError as error:

@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from inspan.core import Redacted, SessionError
+from inspan.core.cancels import may_be_abandoned
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -105,7 +106,7 @@ class Database:
             await asyncio.wait([done])
         except asyncio.CancelledError:
             # A thread cannot be stopped. Let it end, so that what the caller does next comes after it.
-            done.add_done_callback(lambda _: done.cancelled() or done.exception())
+            may_be_abandoned(done)
             if not job.cancel():
                 await asyncio.wait([done], timeout=_ATTEMPT_SECONDS)
             raise

@@ -15,6 +15,7 @@ from inspan.cli.output import remark, warn
 from inspan.cli.terminal.setup import Setup
 from inspan.cli.terminal.view import View, can_ask
 from inspan.core import Approver, Event, Turn, TurnResult
+from inspan.core.calls import NOBODY_TO_ASK
 
 INTERRUPTED = 130
 _PATIENCE = 3  # Seconds.
@@ -79,7 +80,7 @@ async def _answer(setup: Setup, prompt: str, as_json: bool) -> int:
 
     def hear(event: Event) -> None:
         nonlocal unasked, unwritten
-        unasked |= event.type == "tool.ended" and event.result.text.endswith("nobody to ask.")
+        unasked |= event.type == "tool.ended" and event.result.text == NOBODY_TO_ASK
         try:
             if not as_json:
                 view(event)

@@ -10,13 +10,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct
-
 from inspan.cli.output import warn
 from inspan.core import Agent, Allow, Approver, ConfigError, Hooks, Media, MediaError, ToolCall, Turn, Use
+from inspan.core.config import Config, read_config
+from inspan.core.image_headers import image_type
 from inspan.core.images import check_attachments
-from inspan.host.files import image_type
 from inspan.models import LocalSettingsStore
 from inspan.models.providers import PROVIDERS, split_selection
 
@@ -33,14 +31,6 @@ With a local server or a gateway:
 `inspan models` lists the providers and their models."""
 
 
-class _Config(Struct, rename="camel", forbid_unknown_fields=True):
-    schema: str = msgspec.field(default="", name="$schema")
-    plugins: list[str | dict[str, Any]] = []
-    bindings: dict[str, str] = {}
-    system: str | None = None
-    capture_trace_content: bool = False
-
-
 class _Yes(Hooks):
     """It waives the tools' own questions. A hook's `ask` still needs a person."""
 
@@ -52,7 +42,7 @@ class _Warnings(logging.Handler):
     """Libraries log what servers send them, so only our own records are shown, and those escaped."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "inspan":
+        if record.name.partition(".")[0] == "inspan":
             warn(record.getMessage())
 
 
@@ -68,7 +58,10 @@ class Setup:
     ) -> None:
         self.model, self.images, self._yes = model or "", images, yes
         self.session = session or new_session()
-        self._config = _read_config(config) if config else _Config()
+        problems: list[str] = []
+        self._config = read_config(config, problems) if config else Config()
+        if problems:
+            raise ConfigError(problems)
         self.endpoints: dict[str, Any] = dict(self._configured("endpoints", {}))
         if model:
             provider = split_selection(model)[0]
@@ -93,7 +86,7 @@ class Setup:
     def define(self, approver: Approver | None) -> Agent:
         """The configuration's plugins, and of the usual four those that it lacks."""
         entries: list[dict[str, Any]] = [
-            {"plugin": each} if isinstance(each, str) else dict(each) for each in self._config.plugins
+            dict(each) if isinstance(each, dict) else {"plugin": each} for each in self._config.plugins
         ]
         named = [str(entry.get("plugin")) for entry in entries]
         entries += [{"plugin": name} for name in ("models", "packages", "workspace") if name not in named]
@@ -106,7 +99,7 @@ class Setup:
                 entry["options"] = {"ask": True, **options}
             elif entry.get("plugin") == "models" and self.model:
                 entry["options"] = {**options, "model": self.model, "endpoints": self.endpoints}
-        services: list[Use[Any]] = [Use[list[Hooks]]([_Yes()])] * self._yes
+        services: list[Use[Any]] = [Use[list[Hooks]]([_Yes()])] if self._yes else []
         default = _SYSTEM.format(folder=Path.cwd(), platform=sys.platform, today=date.today())
         return Agent.define(
             entries,
@@ -146,10 +139,3 @@ def read_images(paths: Iterable[Path]) -> list[Media]:
         images.append(Media(data, kind, path.name))
     check_attachments(images)
     return images
-
-
-def _read_config(path: Path) -> _Config:
-    try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=_Config)
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}", hint="it holds plugins, bindings and system") from None

@@ -94,7 +94,7 @@ class View:
         total = sum((usage for _, usage in used), TokenUsage())
         cached = f" ({total.cache_read_tokens:,} cached)" if total.cache_read_tokens else ""
         tokens = f"{total.input_tokens:,} tokens in{cached}, {total.output_tokens:,} out" if used else ""
-        if line := " · ".join(filter(None, [tokens, cost_of(used), *more])):
+        if line := " · ".join(filter(None, [tokens, shown_cost(used), *more])):
             self.note(line)
 
 
@@ -110,7 +110,7 @@ def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def cost_of(used: list[tuple[str, TokenUsage]]) -> str:
+def shown_cost(used: list[tuple[str, TokenUsage]]) -> str:
     """Empty unless every call's price is known: a part of the cost would mislead."""
     providers = {model.partition(":")[0] for model, _ in used}
     if not (used and providers <= {"anthropic", "openai", "google"} and find_spec("genai_prices")):

@@ -33,18 +33,22 @@ from inspan.models.wire.writing import (
     fitted_id,
     in_reply_order,
     safe_name,
+    tool_choice,
     visible,
     with_commas,
 )
 
 _LEGAL_ID = "[A-Za-z0-9_-]+"
 _CACHE_MARK = b',"cache_control":%b}' % encode(EPHEMERAL)
+# Each closes the turn before it and opens one of its role.
 _USER, _ASSISTANT = (b']},{"role":"%b","content":[' % role for role in (b"user", b"assistant"))
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 28672}
 
 
 def headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
-    betas = ["oauth-2025-04-20"] * oauth + ["thinking-binding-controls-2026-08-01"] * _binds_thinking(route)
+    betas = ["oauth-2025-04-20"] if oauth else []
+    if _binds_thinking(route):
+        betas.append("thinking-binding-controls-2026-08-01")
     given = {
         "anthropic-version": "2023-06-01",
         "anthropic-beta": ",".join(betas),
@@ -55,17 +59,15 @@ def headers(route: Route, key: str, oauth: bool) -> dict[str, str]:
 
 
 def write_request(request: ModelRequest, route: Route, settings: ModelSettings) -> bytes:
-    version = _version(route.model)
-    limit = settings.max_output_tokens or (8192 if version is None else 32000 if version >= (3, 7) else 4096)
-    choice = {"none": {"type": "none"}, "required": {"type": "any"}}.get(request.tool_choice)
-    forced = bool(request.tools) and request.tool_choice == "required"  # Which rules out thinking.
+    limit = settings.max_output_tokens or _default_limit(route.model)
+    choice = tool_choice(request)
     system = [{"type": "text", "text": request.system, "cache_control": EPHEMERAL}]
     fields = {
         "model": route.model,
         "max_tokens": limit,
         "stream": True,
-        "tool_choice": choice if request.tools else None,
-        **({} if forced else _thinking(route, settings.effort, limit)),
+        "tool_choice": choice and {"type": "any" if choice == "required" else choice},
+        **({} if choice == "required" else _thinking(route, settings.effort, limit)),  # One or the other.
         "system": system if request.system.strip() else None,
     }
     tools = encode_each(request.tools, route, _tool)
@@ -77,6 +79,13 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
 def _version(model: str) -> tuple[int, int] | None:
     found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?", model)
     return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def _default_limit(model: str) -> int:
+    """This protocol needs a limit on the output, and refuses one above the model's own."""
+    if (version := _version(model)) is None:
+        return 8192
+    return 32000 if version >= (3, 7) else 4096
 
 
 def _binds_thinking(route: Route) -> bool:
@@ -150,9 +159,9 @@ def _with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
 
 def _blocks(message: Message, route: Route) -> list[Json]:
     if isinstance(message, UserMessage):
-        return _content(*visible(message.text, message.attachments, route)) or _content("(empty)", ())
+        return _content(*visible(message, route)) or _content("(empty)", ())
     if isinstance(message, ToolResult):
-        text, images = visible(message.text, message.media, route)
+        text, images = visible(message, route)
         result: Json = {"type": "tool_result", "tool_use_id": fitted_id(message.call_id, _LEGAL_ID)}
         result["content"] = _content(text, images) if images else text if text.strip() else "(empty)"
         if message.is_error and images:  # A result that is flagged as an error may hold only text.
@@ -294,7 +303,7 @@ class MessagesReader(Reader):
             output_tokens=self.count("output_tokens"),
             reasoning_tokens=self.count("output_tokens_details.thinking_tokens"),
         )
-        return usage, self.layout if any(entry["fields"] for entry in self.layout) else None
+        return usage, self.layout_to_keep()
 
 
 reader = MessagesReader

@@ -35,6 +35,7 @@ from inspan.models.wire.writing import (
     fitted_id,
     own_state,
     safe_name,
+    tool_choice,
     visible,
     with_commas,
 )
@@ -58,7 +59,7 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
         "model": route.model,
         "stream": True,
         "stream_options": {"include_usage": True},
-        "tool_choice": request.tool_choice if request.tools and request.tool_choice != "auto" else None,
+        "tool_choice": tool_choice(request),
         "reasoning_effort": settings.effort,
         limit: settings.max_output_tokens,
         "prompt_cache_key": digest(session) if session else None,
@@ -75,10 +76,10 @@ def _tool(tool: ToolSpec, _: Route) -> list[Json]:
 
 def _message(message: Message, route: Route) -> list[Json]:
     if isinstance(message, UserMessage):
-        text, images = visible(message.text, message.attachments, route)
+        text, images = visible(message, route)
         return [{"role": "user", "content": _parts(text, images) if images else text}]
     if isinstance(message, ToolResult):
-        text, images = visible(message.text, message.media, route)
+        text, images = visible(message, route)
         text = text or ("The images follow." if images else "")
         return [{"role": "tool", "tool_call_id": _id(message.call_id, route), "content": text}]
     return [_assistant(message, route)]
@@ -97,7 +98,7 @@ def _assistant(message: AssistantMessage, route: Route) -> Json:
         function = {"name": safe_name(call), "arguments": arguments_text(call)}
         calls.append({"id": _id(call.id, route), "type": "function", "function": function})
     for wire_call, fields in zip(calls, state.get("calls", ()), strict=False):
-        wire_call |= fields
+        wire_call.update(fields)
     if "signed_calls" in route.quirks and not state:
         calls[0]["extra_content"] = _NO_SIGNATURE
     if "reasoning_content" in route.quirks:

@@ -123,6 +123,10 @@ class Reader(ABC):
         self._calls.append(call)
         self.layout.append({"call": True, "fields": fields or {}})
 
+    def layout_to_keep(self) -> list[Json] | None:
+        """None when no part has fields that must go back, since the message then says it all."""
+        return self.layout if any(entry["fields"] for entry in self.layout) else None
+
     def count(self, *paths: str) -> int:
         """The first count in the usage that one of these dotted paths finds, else 0."""
         for path in paths:

@@ -31,6 +31,7 @@ from inspan.models.wire.writing import (
     fitted_id,
     in_reply_order,
     safe_name,
+    tool_choice,
     visible,
     with_commas,
 )
@@ -50,7 +51,7 @@ def write_request(request: ModelRequest, route: Route, settings: ModelSettings) 
         "include": ["reasoning.encrypted_content"] if reasons else None,
         "reasoning": {"effort": settings.effort, "summary": "auto"} if reasons and settings.effort else None,
         "max_output_tokens": None if "no_output_limit" in route.quirks else settings.max_output_tokens,
-        "tool_choice": request.tool_choice if request.tools and request.tool_choice != "auto" else None,
+        "tool_choice": tool_choice(request),
         "prompt_cache_key": digest(request.session_id) if request.session_id else None,
         "instructions": request.system or None,
     }
@@ -67,10 +68,10 @@ def _tool(tool: ToolSpec, _: Route) -> list[Json]:
 
 def _items(message: Message, route: Route) -> list[Json]:
     if isinstance(message, UserMessage):
-        parts = _parts(*visible(message.text, message.attachments, route))
+        parts = _parts(*visible(message, route))
         return [{"type": "message", "role": "user", "content": parts}]
     if isinstance(message, ToolResult):
-        text, images = visible(message.text, message.media, route)
+        text, images = visible(message, route)
         call_id, output = fitted_id(message.call_id, _LEGAL_ID), _parts(text, images) if images else text
         return [{"type": "function_call_output", "call_id": call_id, "output": output}]
     return _assistant(message, route)
@@ -210,7 +211,7 @@ class ResponsesReader(Reader):
             output_tokens=self.count("output_tokens"),
             reasoning_tokens=self.count("output_tokens_details.reasoning_tokens"),
         )
-        return usage, self.layout if any(entry["fields"] for entry in self.layout) else None
+        return usage, self.layout_to_keep()
 
 
 reader = ResponsesReader

@@ -4,6 +4,7 @@ import json
 
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_REPLY_BYTES = 128 * 2**20
+_FIELD_INITIALS = (b"d", b"e", b"i", b"r", b":")  # Of data, event, id, retry and a comment.
 
 
 class TooLarge(Exception):
@@ -48,6 +49,11 @@ class BodySplitter:
             raise _event_too_large()
         return events
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the body began with something that no event does, as a gateway's own page would."""
+        return bool(self.start) and not self.start.startswith(_FIELD_INITIALS)
+
     def end(self) -> list[bytes]:
         """What the body's end completes. Some servers leave out the last blank line."""
         rest = bytes(self._unended)
@@ -57,8 +63,8 @@ class BodySplitter:
         lines = chunk.splitlines()  # Of bytes, so only CR, LF and CRLF end a line.
         if not lines:
             return lines
-        self._after_cr = chunk[-1] == 13
-        tail = b"" if self._after_cr or chunk[-1] == 10 else lines.pop()
+        self._after_cr = chunk.endswith(b"\r")
+        tail = b"" if chunk.endswith((b"\r", b"\n")) else lines.pop()
         if lines and self._unended:
             lines[0] = b"".join((self._unended, lines[0]))
             self._unended.clear()

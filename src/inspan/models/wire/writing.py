@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from inspan.core import AssistantMessage, Media, Message, ToolCall, ToolSpec
+from inspan.core import AssistantMessage, Media, Message, ModelRequest, ToolCall, ToolSpec
+from inspan.core.images import images_of, keeping
 from inspan.models.providers import Route
 
 Json = dict[str, Any]
@@ -113,11 +114,15 @@ def data_url(media: Media) -> msgspec.Raw:
     return msgspec.Raw(b"".join((opening, memoryview(encode(media.data))[1:])))
 
 
-def visible(text: str, media: Sequence[Media], route: Route) -> tuple[str, Sequence[Media]]:
+def visible(message: Message, route: Route) -> tuple[str, Sequence[Media]]:
     """The text and images to send: on a route that reads none, each image becomes its label line."""
-    if route.images or not media:
-        return text, media
-    return "\n".join(filter(None, (text, *(image.label for image in media)))), ()
+    shown = message if route.images else keeping(message)
+    return shown.text, images_of(shown)
+
+
+def tool_choice(request: ModelRequest) -> str | None:
+    """None where the default holds, or there is no tool to choose."""
+    return request.tool_choice if request.tools and request.tool_choice != "auto" else None
 
 
 def own_state(message: AssistantMessage, route: Route) -> Any:
