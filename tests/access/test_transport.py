@@ -18,6 +18,7 @@ from inspan import (
     HttpxTransport,
     ModelError,
     Redacted,
+    SocketClosed,
     StreamedResponse,
     TransientError,
     TransportError,
@@ -155,6 +156,8 @@ async def test_the_default_transport_closes_its_connections_with_its_block(vendo
         socket = await transport.websocket(vendor.urls.openai_websocket, headers={})
     async with asyncio.timeout(20):
         await vendor.sockets[0].ended.wait()
+    with pytest.raises(SocketClosed):
+        await socket.receive()
     await socket.close()
 
 

@@ -16,8 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
-def scripted(world, monkeypatch):
-    monkeypatch.delenv("INSPAN_MODEL", raising=False)
+def in_the_project(world, monkeypatch):
     monkeypatch.chdir(world.project)
 
 

@@ -62,6 +62,16 @@ class TurnState(Struct):
         calls = self.steps[-1].tool_calls if self.steps else ()
         return [call for call in calls if call.id not in self.answers]
 
+    def answer(self, ended: ToolEnded) -> tuple[ToolResult, ...]:
+        """Take in one result. With the step's last come all of them, in the calls' order."""
+        step = self.steps[-1]
+        self.answers[ended.result.call_id] = ended
+        if len(self.answers) != len(step.tool_calls):
+            return ()
+        step.results = tuple(self.answers[call.id].result for call in step.tool_calls)
+        self.mistakes = self.mistakes + 1 if all(each.invalid for each in self.answers.values()) else 0
+        return step.results
+
     def closing(self, outcome: Outcome, reason: str | None = None) -> list[Record]:
         """The records that end the turn here, with a result for every call."""
         number = self.started.turn
@@ -142,13 +152,7 @@ class History:
             case ToolStarted():
                 turn.running.add(record.call.id)
             case ToolEnded():
-                step = turn.steps[-1]
-                turn.answers[record.result.call_id] = record
-                if len(turn.answers) == len(step.tool_calls):
-                    step.results = tuple(turn.answers[call.id].result for call in step.tool_calls)
-                    self.messages.extend(step.results)
-                    all_invalid = all(answer.invalid for answer in turn.answers.values())
-                    turn.mistakes = turn.mistakes + 1 if all_invalid else 0
+                self.messages.extend(turn.answer(record))
             case Notice():
                 self.messages.append(record.message)
                 turn.replied = False

@@ -90,6 +90,7 @@ def has_json_form(kind: type) -> bool:
 
 def _convert(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
     kind, args = get_origin(expected) or expected, get_args(expected)
+    is_struct = isinstance(kind, type) and issubclass(kind, Struct)
     if kind is Annotated:
         value = checked(value, args[0], path, problems)
         limits = [extra for extra in args[1:] if isinstance(extra, msgspec.Meta)]
@@ -109,13 +110,9 @@ def _convert(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
             checked(item, args[0] if args else Any, f"{path}[{i}]", problems) for i, item in enumerate(value)
         ]
         return value if problems else (kind if kind in (list, set, frozenset) else tuple)(items)
-    elif isinstance(kind, type) and issubclass(kind, Struct) and isinstance(value, Struct):
+    elif is_struct and isinstance(value, Struct):
         return build(type(value), asdict(value), f"{path}.", problems)
-    elif (
-        isinstance(kind, type)
-        and (issubclass(kind, Struct) or is_dataclass(kind))
-        and isinstance(value, Mapping)
-    ):
+    elif (is_struct or is_dataclass(kind)) and isinstance(value, Mapping):
         return build(kind, value, f"{path}.", problems)
     elif getattr(kind, "_is_protocol", False):
         if not all(hasattr(value, name) for name in protocol_methods(kind)):

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextvars import copy_context
 from functools import cache, cached_property, partial
 from typing import Any, TypedDict, Unpack, overload
@@ -128,6 +128,8 @@ def _call(call: Callable[[], object]) -> object:
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
+def _threads() -> Executor:
     """Not the loop's default pool: that has few threads, and slow tools would hold up name resolution."""
+    from concurrent.futures import ThreadPoolExecutor  # An agent with async tools never needs it.
+
     return ThreadPoolExecutor(max_workers=64, thread_name_prefix="inspan-tool")

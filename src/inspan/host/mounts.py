@@ -83,15 +83,8 @@ def find_packages(
     home = inspan_home(environment.env).resolve()
     projects = projects_around(environment.workspace, home)
     found = Found(projects[0].root)
-    mounts: dict[str, Mount] = {}
+    mounts = _named_folders(folders, found.root, home, report)
     shadowed = []
-
-    for folder in folders:
-        package = from_folder(folder)
-        if package.name in mounts:
-            raise ConfigError(f"{mounts[package.name].root} and {folder} are both the plugin {package.name}")
-        mounts[package.name] = Mount(package, survey(found.root, [], user=False, home=home), folder)
-        _report_left_out(package, report)
 
     chosen = list(projects) if "project" in scopes else []
     if "global" in scopes:
@@ -121,8 +114,19 @@ def find_packages(
     return found
 
 
+def _named_folders(folders: Sequence[Path], project: Path, home: Path, report: Report) -> dict[str, Mount]:
+    mounts: dict[str, Mount] = {}
+    for folder in folders:
+        package = from_folder(folder)
+        if package.name in mounts:
+            raise ConfigError(f"{mounts[package.name].root} and {folder} are both the plugin {package.name}")
+        mounts[package.name] = Mount(package, survey(project, [], user=False, home=home), folder)
+        _report_left_out(package, report)
+    return mounts
+
+
 def _mend(user: bool) -> str:
-    return f"run `inspan install{' --global' if user else ''}`"
+    return "run `inspan install --global`" if user else "run `inspan install`"
 
 
 def _report_left_out(package: Package, report: Report, kinds: Collection[str] = ()) -> None:
