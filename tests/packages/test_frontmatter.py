@@ -90,3 +90,13 @@ def test_what_pyyaml_writes_comes_back():
     for _ in range(300):
         fields = {"key": value(3)}
         assert load_yaml(yaml.safe_dump(fields, default_flow_style=rng.choice([None, False]))) == fields
+
+
+def test_a_description_may_quote_a_dialogue_over_several_lines():
+    dialogue = '<example>\nContext: a review\nuser: "Check it"\nassistant: "I will:"\n<call>\n</example>'
+    fields = parse(f"---\nname: a\ndescription: Examples:\n\n{dialogue}\n\ntools: [Read]\n---\nBody").fields
+    assert fields == {
+        "name": "a",
+        "description": f"Examples: {' '.join(dialogue.split())}",
+        "tools": ["Read"],
+    }

@@ -151,7 +151,8 @@ def _mapping(members: list[Any]) -> dict[str, Any]:
 def _mend(source: str, mended: list[str]) -> dict[str, Any] | None:
     """Read field by field, taking prose that breaks YAML (`Use when: x`) as the text that was meant."""
     fields: dict[str, Any] = {}
-    for chunk in re.split(r"\n(?=[a-z][\w-]*:(?:\s|$))", source):
+    # Descriptions often quote a dialogue, unindented, and its speakers are not fields.
+    for chunk in re.split(r"\n(?!user:|assistant:)(?=[a-z][\w-]*:(?:\s|$))", source):
         name, _, value = chunk.partition(":")
         try:
             field = _load_events(f"{chunk}\n", aliases=False)  # or each field would get a limit of its own
