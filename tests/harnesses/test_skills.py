@@ -89,6 +89,22 @@ def test_a_nested_skill_file_is_not_a_second_skill():
     ]
 
 
+def test_every_link_to_a_nested_skill_file_follows_it():
+    files = {
+        "skills/x/SKILL.md": skill("${CLAUDE_SKILL_DIR}/demo/SKILL.md"),
+        "skills/x/demo/SKILL.md": skill(name="demo"),
+        "skills/x/demo/notes.md": "[own](SKILL.md) [outer](../SKILL.md)",
+        "skills/y/SKILL.md": skill("[it](../x/demo/SKILL.md), not SKILL.md", name="y"),
+    }
+    planned = Planned(standard("p", files))
+    assert planned.document(".agents/skills/p-x/SKILL.md")[1].endswith("/p-x/demo/SKILL.nested.md")
+    assert (
+        planned.document(".agents/skills/p-y/SKILL.md")[1]
+        == "[it](../p-x/demo/SKILL.nested.md), not SKILL.md"
+    )
+    assert planned.files[".agents/skills/p-x/demo/notes.md"] == b"[own](SKILL.nested.md) [outer](../SKILL.md)"
+
+
 def test_claude_gets_a_link_or_else_a_copy():
     links = [each for each in Planned(FLOW).plan.artifacts if isinstance(each, Link)]
     assert (links[0].path, links[0].target) == (

@@ -14,7 +14,13 @@ from inspan.packages.model import Package
 _MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)")
 _OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
 _PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"
+_SKILL_FILE = rb"(?<![\w./@+}-])(?:\$\{?CLAUDE_SKILL_DIR\}?/)?(?!\.\./)([\w./@+-]*SKILL\.md)"
 _VARIABLE = rb"\$(\{)?(?:CLAUDE_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR)(?(1)\}|\b)"
+
+
+def delivered_as(inside: str) -> str:
+    """The name of a skill's file once delivered. Some harnesses would list a deeper SKILL.md as a skill."""
+    return f"{inside.removesuffix('.md')}.nested.md" if inside.endswith("/SKILL.md") else inside
 
 
 class References:
@@ -42,6 +48,8 @@ class References:
 
         Paths are absolute, since a harness may start in any folder, except in a `shared` file.
         """
+        if place is not None and b"SKILL.md" in text:
+            text = re.sub(_SKILL_FILE, lambda found: self._skill_file(found, source), text)
         if b"../" in text:
             text = re.sub(_PARENT, lambda found: self._parent(found[0], source, place, shared), text)
         text = self._rename(text)
@@ -82,6 +90,13 @@ class References:
                     done = member.end()
         return b"".join([*pieces, text[done:]]) if pieces else text
 
+    def _skill_file(self, found: re.Match[bytes], source: str) -> bytes:
+        inside = posixpath.normpath(posixpath.join(posixpath.dirname(source), found[1].decode()))
+        nested = any(inside.startswith(folder) and inside != f"{folder}SKILL.md" for folder in self._skills)
+        if nested and inside in self._paths:
+            return delivered_as(f"/{found[0].decode()}")[1:].encode()
+        return found[0]
+
     def _parent(self, written: bytes, source: str, place: str | None, shared: bool) -> bytes:
         path = written.rstrip(b"./").decode()  # Whatever ends the sentence stays as it is.
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(source), path))
@@ -91,7 +106,7 @@ class References:
         if place is not None:
             for folder, delivered in self._skills.items():
                 if f"{inside}/".startswith(folder):
-                    there = (delivered + inside[len(folder) :]).rstrip("/")
+                    there = (delivered + delivered_as(inside[len(folder) :])).rstrip("/")
         # In a home, skills are also reached through links at another depth, so only siblings stay relative.
         if place is not None and (not self._target.user or there.startswith(SKILLS)):
             there = posixpath.relpath(f"/{there}", f"/{posixpath.dirname(place)}")

@@ -5,7 +5,7 @@ import re
 from inspan.harnesses.artifacts import Folder
 from inspan.harnesses.harness import ReadySkill
 from inspan.harnesses.markup import document, quoted
-from inspan.harnesses.references import References
+from inspan.harnesses.references import References, delivered_as
 from inspan.harnesses.target import SKILLS
 from inspan.packages.model import Package, Skill
 from inspan.packages.tree import File
@@ -35,10 +35,7 @@ def ready(skill: Skill, package: Package, references: References) -> ReadySkill:
             continue
         if inside.endswith(".md"):
             file = File(references.follow(file.data, source, f"{path}/{inside}"), file.executable)
-        if inside.endswith("/SKILL.md"):  # Some harnesses would list it as one more skill.
-            renamed = inside.removesuffix("SKILL.md") + "SKILL.nested.md"
-            body, inside = body.replace(inside.encode(), renamed.encode()), renamed
-        files[inside] = file
+        files[delivered_as(inside)] = file
     fields = {"name": name, "description": description, **_fields(skill, references)}
     files["SKILL.md"] = File(document(fields, body))
     if not skill.model_invocable:
