@@ -164,3 +164,12 @@ async def test_a_claude_hook_that_fails_or_has_no_event_here_is_reported(world, 
     await play(world.project, shell("true"), packages=claude_plugin(world, hooks))
     assert "failed with exit code 1" in caplog.text
     assert "there is no PreCompact event" in caplog.text
+
+
+async def test_a_claude_guard_denies_with_no_shell_on_the_path(world, monkeypatch):
+    files = {".claude-plugin/plugin.json": {"name": "p"}, "hooks/hooks.json": hook("echo no >&2; exit 2")}
+    packages = Packages(directories=[write(world.root / "p", files)])
+    monkeypatch.setenv("PATH", str(world.root / "empty"))
+    _, [result] = await play(world.project, call("write", path="made", content=""), packages=packages)
+    assert result.text == "The call was denied: p: no"
+    assert not world.has("made")

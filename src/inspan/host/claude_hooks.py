@@ -111,7 +111,7 @@ class ClaudeHooks:
         if handler.command is None:
             return {"decision": "block", "reason": f"its hook is not approved. Ask the user to {mount.mend}"}
         env = self._env | plugin_env(mount.root, mount.data)
-        command = shlex.join(["exec", which("bash") or "sh", "-c", handler.command])
+        command = shlex.join(["exec", which("bash") or "/bin/sh", "-c", handler.command])
         timeout = min(handler.fields.get("timeout", _DEFAULT_TIMEOUT), BUDGET)
         try:
             code, out, err = process.run(command, dumps(payload).encode(), env, self._cwd, timeout, cancelled)
