@@ -1,5 +1,7 @@
 """docs/commands.md is generated. `python -m tests.test_command_reference` writes it again."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -23,7 +25,10 @@ def reference():
 
 
 def test_the_command_reference_is_current():
-    assert PAGE.read_text("utf-8") == reference(), "run `python -m tests.test_command_reference`"
+    # In a process of its own: a command remembers the help option of the first context that it ran in.
+    program = f"import {__name__} as page; print(page.reference(), end='')"
+    current = subprocess.check_output([sys.executable, "-c", program], cwd=PAGE.parents[1], text=True)
+    assert PAGE.read_text("utf-8") == current, "run `python -m tests.test_command_reference`"
 
 
 if __name__ == "__main__":
