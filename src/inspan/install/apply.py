@@ -65,16 +65,16 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     last = {scope.name_of(scope.project_file), scope.name_of(scope.lock_file)}
     for update in changes.updates:
         if update.plugin is not None:
-            _land_update(staged_path(scope.state, update.name), update)
+            _land_update(staged_path(staging, update.name), update)
     for rewrite in changes.rewrites:
         if rewrite.name not in last:
-            _land_rewrite(staged_path(scope.state, rewrite.name), rewrite)
+            _land_rewrite(staged_path(staging, rewrite.name), rewrite)
     for update in changes.updates:
         if update.plugin is None:
             _land_update("", update)
     for rewrite in changes.rewrites:
         if rewrite.name in last:
-            _land_rewrite(staged_path(scope.state, rewrite.name), rewrite)
+            _land_rewrite(staged_path(staging, rewrite.name), rewrite)
 
     for name in reversed(changes.receipts.folders):
         with suppress(InspanError):
@@ -105,10 +105,10 @@ def _stage(scope: Scope, places: Places, changes: Changes, contents: Contents) -
 
     for update in changes.updates:
         if update.plugin is not None:
-            _stage_update(staged_path(scope.state, update.name), update, update.plugin, contents)
+            _stage_update(staged_path(staging, update.name), update, update.plugin, contents)
     for rewrite in changes.rewrites:
         mode = None if rewrite.before is None else stat.S_IMODE(os.stat(rewrite.place).st_mode)
-        _create(staged_path(scope.state, rewrite.name), rewrite.after or b"", exact_mode=mode, durable=True)
+        _create(staged_path(staging, rewrite.name), rewrite.after or b"", exact_mode=mode, durable=True)
     backups = _back_up(scope, places, changes.backups) if changes.backups else None
 
     _create(str(staging / "next"), msgspec.json.encode(changes.receipts), durable=True)

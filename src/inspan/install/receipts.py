@@ -38,8 +38,8 @@ class Receipts(Struct):
     """What we added to the project file unasked."""
 
 
-def staged_path(state: Path, name: str) -> str:
-    return f"{state}/{STAGING}/{sha256(os.fsencode(name)).hexdigest()[:20]}"
+def staged_path(staging: Path, name: str) -> str:
+    return f"{staging}/{sha256(os.fsencode(name)).hexdigest()[:20]}"
 
 
 def was_interrupted(state: Path) -> bool:
@@ -108,7 +108,7 @@ def load_receipts(state: Path, places: Places) -> Receipts:
             current = read_if_present(places.of_shared(name))
         except InspanError:
             continue
-        staged = read_if_present(staged_path(state, name))
+        staged = read_if_present(staged_path(state / STAGING, name))
         # What is staged for a file disappears when it lands; a deletion stages an empty stand-in.
         if name in intended.shared and staged in (None, current):
             receipts.shared[name] = intended.shared[name]

@@ -1,6 +1,7 @@
 """Names that are safe in a path, and the one form of a component's name that every harness keeps."""
 
 import re
+from functools import lru_cache
 from zlib import crc32
 
 MAX_NAME = 64
@@ -38,6 +39,7 @@ def suffix(text: str) -> str:
     return f"{crc32(text.encode(errors='replace')):08x}"[:6]
 
 
+@lru_cache(maxsize=4096)
 def qualified(plugin: str, name: str) -> str:
     """`<plugin>-<name>`, not doubled when the name already starts so, and shortened stably."""
     prefix = slug(plugin)
