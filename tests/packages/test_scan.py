@@ -71,3 +71,14 @@ def test_links_that_multiply_count_toward_the_limit(tmp_path, monkeypatch):
 def test_a_missing_folder_is_a_clear_error(tmp_path):
     with pytest.raises(InspanError, match=r"cannot read .*absent"):
         read_tree(tmp_path / "absent")
+
+
+def test_on_windows_a_script_counts_as_executable(tmp_path, monkeypatch):
+    (tmp_path / "run").write_text("#!/bin/sh\n")
+    (tmp_path / "notes.md").write_text("Notes.")
+    (tmp_path / "run").chmod(0o755)
+    elsewhere = read_tree(tmp_path)
+    (tmp_path / "run").chmod(0o644)
+    assert read_tree(tmp_path) != elsewhere
+    monkeypatch.setattr("inspan.packages.scan._WINDOWS", True)
+    assert read_tree(tmp_path) == elsewhere

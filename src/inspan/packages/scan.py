@@ -10,6 +10,7 @@ from inspan.packages import limits
 from inspan.packages.tree import File, Tree
 
 _IGNORED = frozenset({".git", ".inspan", "__pycache__", ".ds_store"})
+_WINDOWS = os.name == "nt"
 
 
 def read_tree(root: str | os.PathLike[str], declared: Mapping[str, Any] | None = None) -> Tree:
@@ -19,7 +20,9 @@ def read_tree(root: str | os.PathLike[str], declared: Mapping[str, Any] | None =
         found, left_out = _survey(os.path.realpath(root))
         for path, (source, mode) in sorted(found.items()):
             with open(source, "rb", buffering=0) as stream:
-                files[path] = File(stream.read(), bool(mode & stat.S_IXUSR))
+                data = stream.read()
+            # Windows has no executable bit. Scripts mostly have it elsewhere, and a lock should fit both.
+            files[path] = File(data, data.startswith(b"#!") if _WINDOWS else bool(mode & stat.S_IXUSR))
     except OSError as error:
         raise InspanError(f"cannot read {error.filename or root}: {error.strerror}") from None
     return Tree(files, dict(sorted(left_out.items())), dict(declared or {}))
