@@ -5,6 +5,7 @@ import pty
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -252,10 +253,14 @@ def test_a_terminal_is_asked_for_approval(world, answer, installed):
     process = world.spawn("flow@m", "--harness", "claude", stdin=terminal, stderr=terminal)
     os.write(keyboard, answer)
     process.communicate()
-    assert b"scripts/check" in os.read(keyboard, 65536)
-    assert world.has("inspan.toml") == installed
-    os.close(keyboard)
     os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # A terminal hands its output over in pieces, and ends it with an error.
+        while piece := os.read(keyboard, 65536):
+            shown += piece
+    os.close(keyboard)
+    assert b"scripts/check" in shown
+    assert world.has("inspan.toml") == installed
 
 
 @pytest.mark.parametrize(
