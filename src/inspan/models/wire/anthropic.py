@@ -145,13 +145,13 @@ def _with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
     def current(id: str) -> str:
         return id if uses.get(id, 1) == 1 else f"{id}_again_{uses[id]}"
 
-    for message in messages:
+    for message in messages:  # Only those with a repeated id are copied, as a copy has to be encoded again.
         if isinstance(message, AssistantMessage) and message.tool_calls:
             uses |= {call.id: uses.get(call.id, 0) + 1 for call in message.tool_calls}
-            message = replace(
-                message, tool_calls=tuple(replace(c, id=current(c.id)) for c in message.tool_calls)
-            )
-        elif isinstance(message, ToolResult):
+            calls = tuple(replace(call, id=current(call.id)) for call in message.tool_calls)
+            if calls != message.tool_calls:
+                message = replace(message, tool_calls=calls)
+        elif isinstance(message, ToolResult) and current(message.call_id) != message.call_id:
             message = replace(message, call_id=current(message.call_id))
         unique.append(message)
     return unique
