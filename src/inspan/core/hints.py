@@ -24,9 +24,14 @@ def name_of(annotation: Any) -> str:
     return f"{name}[{', '.join(map(name_of, args))}]" if args else name
 
 
+def is_protocol(kind: Any) -> bool:
+    """`typing.is_protocol`, which came with Python 3.13."""
+    return isinstance(kind, type) and getattr(kind, "_is_protocol", False)
+
+
 def protocol_methods(kind: Any) -> list[str]:
     """The public methods of a protocol. Any other type has none."""
-    if not (isinstance(kind, type) and getattr(kind, "_is_protocol", False)):
+    if not is_protocol(kind):
         return []
     return [name for name, member in vars(kind).items() if name[0] != "_" and callable(member)]
 

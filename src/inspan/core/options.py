@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from inspan.core.hints import class_names, members, name_of, protocol_methods
+from inspan.core.hints import class_names, is_protocol, members, name_of, protocol_methods
 from inspan.core.redacted import Redacted
 from inspan.errors import nearest
 
@@ -71,7 +71,7 @@ def _may_be(value: Any, expected: Any) -> bool:
         return isinstance(value, list | tuple | set | frozenset)
     if kind in _MAPPINGS:
         return isinstance(value, Mapping)
-    if kind is Any or not isinstance(kind, type) or getattr(kind, "_is_protocol", False):
+    if kind is Any or not isinstance(kind, type) or is_protocol(kind):
         return True
     if issubclass(kind, Struct) and isinstance(value, Mapping):
         config = kind.__struct_config__
@@ -114,7 +114,7 @@ def _convert(value: Any, expected: Any, path: str, problems: list[str]) -> Any:
         return build(type(value), asdict(value), f"{path}.", problems)
     elif (is_struct or is_dataclass(kind)) and isinstance(value, Mapping):
         return build(kind, value, f"{path}.", problems)
-    elif getattr(kind, "_is_protocol", False):
+    elif is_protocol(kind):
         if not all(hasattr(value, name) for name in protocol_methods(kind)):
             problems.append(f"{path}: expected {name_of(expected)}, got {name_of(type(value))}")
         return value
