@@ -14,8 +14,10 @@ from inspan.packages.model import Package
 _MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)")
 _OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
 _PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"
-_SKILL_FILE = rb"(?<![\w./@+}-])(?:\$\{?CLAUDE_SKILL_DIR\}?/)?(?!\.\./)([\w./@+-]*SKILL\.md)"
 _VARIABLE = rb"\$(\{)?(?:CLAUDE_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR)(?(1)\}|\b)"
+
+# This one is tried at every byte, so it runs only for a plugin that has a nested SKILL.md.
+_SKILL_FILE = rb"(?<![\w./@+}-])(?:\$\{?CLAUDE_SKILL_DIR\}?/)?(?!\.\./)([\w./@+-]*SKILL\.md)"
 
 
 def delivered_as(inside: str) -> str:
@@ -48,7 +50,7 @@ class References:
 
         Paths are absolute, since a harness may start in any folder, except in a `shared` file.
         """
-        if place is not None and b"SKILL.md" in text:
+        if place is not None and self._nested and b"SKILL.md" in text:
             text = re.sub(_SKILL_FILE, lambda found: self._skill_file(found, source), text)
         if b"../" in text:
             text = re.sub(_PARENT, lambda found: self._parent(found[0], source, place, shared), text)
@@ -92,10 +94,7 @@ class References:
 
     def _skill_file(self, found: re.Match[bytes], source: str) -> bytes:
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(source), found[1].decode()))
-        nested = any(inside.startswith(folder) and inside != f"{folder}SKILL.md" for folder in self._skills)
-        if nested and inside in self._paths:
-            return delivered_as(f"/{found[0].decode()}")[1:].encode()
-        return found[0]
+        return delivered_as(f"/{found[0].decode()}")[1:].encode() if inside in self._nested else found[0]
 
     def _parent(self, written: bytes, source: str, place: str | None, shared: bool) -> bytes:
         path = written.rstrip(b"./").decode()  # Whatever ends the sentence stays as it is.
@@ -120,6 +119,17 @@ class References:
         if found[2] == b"PLUGIN_DATA":
             return found[0] if shared else self._target.plugin_data(self._package.name).encode()
         return self._target.absolute("/".join(place.split("/")[:3])).encode() if place else found[0]
+
+    @cached_property
+    def _nested(self) -> set[str]:
+        """The files that `delivered_as` renames."""
+        tree = self._package.tree
+        return {
+            path
+            for folder in self._skills
+            for path in tree.under(folder)
+            if path.endswith("/SKILL.md", len(folder))
+        }
 
     @cached_property
     def _paths(self) -> set[str]:
