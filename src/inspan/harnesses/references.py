@@ -99,7 +99,7 @@ class References:
     def _parent(self, written: bytes, source: str, place: str | None, shared: bool) -> bytes:
         path = written.rstrip(b"./").decode()  # Whatever ends the sentence stays as it is.
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(source), path))
-        if not path or inside not in self._paths:
+        if not path or inside not in self._package.tree.places:
             return written
         there = f"{self._root}/{inside}"
         if place is not None:
@@ -130,16 +130,6 @@ class References:
             for path in tree.under(folder)
             if path.endswith("/SKILL.md", len(folder))
         }
-
-    @cached_property
-    def _paths(self) -> set[str]:
-        """Every file and folder of the plugin."""
-        paths = set()
-        for path in self._package.tree.files:
-            while path and path not in paths:
-                paths.add(path)
-                path = path.rpartition("/")[0]
-        return paths
 
 
 def _find(outline: Iterable[Named], name: str, *, command: bool) -> str | None:

@@ -31,8 +31,7 @@ class _Finder:
     def __init__(self, package: Package) -> None:
         self.notes: list[Note] = []
         self._files = package.tree.files
-        self._paths = {"", *self._files}
-        self._paths |= {path[: found.start()] for path in self._files for found in re.finditer("/", path)}
+        self._paths = package.tree.places
         documents = (*package.skills, *package.agents)
         self._names = {name for part in documents for name in (part.name, *part.aliases)}
         self._member = re.compile(rf"(?<![\w.@:-]){re.escape(package.name)}:([a-z][\w-]*\w)(?![\w*:-])")

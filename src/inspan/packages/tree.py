@@ -28,5 +28,15 @@ class Tree(Struct, frozen=True, dict=True):
         return self._paths[bisect_left(self._paths, f"{folder}/") : bisect_left(self._paths, f"{folder}0")]
 
     @cached_property
+    def places(self) -> set[str]:
+        """Every file and folder, the empty path of the root among them."""
+        places = {""}
+        for path in self.files:
+            while path not in places:
+                places.add(path)
+                path = path.rpartition("/")[0]
+        return places
+
+    @cached_property
     def _paths(self) -> list[str]:
         return sorted(self.files)
