@@ -73,9 +73,16 @@ def default_only(variable: Variable) -> str:
     return variable.default
 
 
+def reference_pattern(server: Server) -> str:
+    """What is expanded in a server's fields. The groups are a variable's name and its default."""
+    if server.expands_env:
+        return _REFERENCE
+    return _OWN_FOLDER if server.transport == "stdio" else "(?!)"
+
+
 def prepare(server: Server, name: str, plugin: str, target: Target) -> Launch | Remote:
     if server.transport != "stdio":
-        pattern = _REFERENCE if server.expands_env else "(?!)"
+        pattern = reference_pattern(server)
         headers = {header: _parse(value, pattern) for header, value in server.headers.items()}
         return Remote(server.transport == "sse", _parse(server.url, pattern), headers)
     words = " ".join((server.command, *server.args))
@@ -103,7 +110,7 @@ def _launcher(server: Server, plugin: str, target: Target) -> tuple[str, list[st
     variables: dict[str, None] = {}
 
     def word(text: str) -> str:
-        parts = _parse(text, _REFERENCE if server.expands_env else _OWN_FOLDER)
+        parts = _parse(text, reference_pattern(server))
         return "".join(quote(part) if isinstance(part, str) else expand(part) for part in parts) or "''"
 
     def expand(variable: Variable) -> str:

@@ -13,13 +13,12 @@ from typing import Any
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, StdioServerParameters, stdio_client
 
 from inspan.errors import InspanError
+from inspan.harnesses.servers import reference_pattern
 from inspan.host.children import tethered
 from inspan.host.mounts import Mount
 from inspan.models.proxy import proxy_rules
 from inspan.packages.model import Server
 
-_VARIABLE = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"
-_OWN_FOLDER = r"\$\{(PLUGIN_ROOT|PLUGIN_DATA)\}()"
 # Beyond the client's own short list: the locale, and what npx and uvx need to reach a registry.
 _INHERITED = r"(?i)LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|(HTTPS?|NO)_PROXY|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS"
 # The client does not tell its child's pid, so the child does.
@@ -74,9 +73,7 @@ class Route:
                 raise InspanError(f"it needs the environment variable {name}")
             return default or ""
 
-        if not self._server.expands_env and self._server.transport != "stdio":
-            return text
-        return re.sub(_VARIABLE if self._server.expands_env else _OWN_FOLDER, value, text)
+        return re.sub(reference_pattern(self._server), value, text)
 
     def _working_folder(self) -> str:
         if (written := self._server.cwd) is None:
