@@ -153,7 +153,7 @@ def _mount(each: Installed, target: Target, home: Path, report: Report) -> Mount
 
 def _hooks_beyond(package: Package, first: Package) -> Package:
     """A project cannot switch the user's guard off by having a plugin of its name, or by excluding a hook."""
-    running = (*first.hooks, *first.vendor_hooks) if first.tree == package.tree else ()
+    running = first.all_hooks if first.tree == package.tree else ()
     return Package(
         name=package.name,
         tree=package.tree,

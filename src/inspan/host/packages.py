@@ -61,7 +61,7 @@ class Packages(Plugin):
         served: dict[str, tuple[str, str]] = {}
 
         async with AsyncExitStack() as stack:
-            if found.missing or any(each.package.hooks or each.package.vendor_hooks for each in mounts):
+            if found.missing or any(each.package.all_hooks for each in mounts):
                 from inspan.host.hooks import PackageHooks
 
                 hooks = PackageHooks(found, environment.workspace, env, loaded.report)
