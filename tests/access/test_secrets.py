@@ -246,6 +246,7 @@ def test_a_marked_secret_is_in_no_output(tmp_path, pytestconfig):
     output = done.stdout + done.stderr + stored
     for present in ("bad key Bearer <redacted>", "providers.generate", "was not saved", "Traceback", "kept"):
         assert present in output
+    assert "kept" in stored
     marks = (MARK, b64encode(PROXY_LOGIN.encode()).decode())
     assert sorted({line[:300] for line in output.splitlines() if any(mark in line for mark in marks)}) == []
 

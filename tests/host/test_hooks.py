@@ -107,7 +107,7 @@ async def test_a_cancel_ends_a_running_hook_which_had_no_keys(world, monkeypatch
 
 
 def test_a_running_hook_ends_when_the_agent_is_killed(world):
-    command = "sleep 20 & echo $! > pid; sleep 0.5; kill -9 $PPID; wait"
+    command = "sleep 600 & echo $! > pid; sleep 0.5; kill -9 $PPID; wait"
     folder = plugin(world.root / "p", {"hooks.json": hook(command, event="Stop")})
     program = f"""
 from inspan import Agent, Packages

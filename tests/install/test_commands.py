@@ -54,7 +54,7 @@ def test_a_second_run_changes_nothing(world):
         (["instal"], 2, "install"),
         (["install"], 1, "inspan add"),
         (["add", "./flow"], 1, "market add"),
-        (["market", "remove", "n"], 1, "m"),
+        (["market", "remove", "n"], 1, "choose from inspan, m"),
     ],
 )
 def test_an_unknown_name_gives_one_error_and_writes_nothing(world, args, code, expected):

@@ -134,7 +134,7 @@ def test_a_file_that_cannot_be_parsed_stops_everything(flow):
     before = snapshot(flow.project)
     said = flow.add("flow@m", code=1).err
     assert ".mcp.json" in said
-    assert "2" in said
+    assert "line 2" in said
     assert snapshot(flow.project) == before
 
 

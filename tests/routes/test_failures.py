@@ -189,10 +189,11 @@ async def test_a_half_reply_is_withdrawn_and_is_neither_counted_nor_stored(optio
     async with rig([OVERLOADED, "Whole", "ok"], "messages:m", **options) as r:
         async with r.agent.stream("Hi", session="s") as stream:
             events = [event.type async for event in stream if event.type.startswith("text.")]
+            retried = await stream.result()
         result = await r.agent.turn("Again", session="s")
     assert events == ["text.delta", "text.withdrawn", "text.delta"]
     assert "Whole" in r.requests[2].text and "Half" not in r.requests[2].text
-    assert result.usage.input_tokens == 10
+    assert retried.usage.input_tokens == result.usage.input_tokens == 10
 
 
 @pytest.mark.parametrize("refusal", [MockError(400, "Could not process image"), MockRaw("", 413)])

@@ -143,9 +143,9 @@ async def test_after_kill_9_at_any_point_no_finished_tool_runs_twice(tmp_path, p
                     3,
                     "did c",
                 )
-            else:
-                assert not after
             results = await assert_sound(agent)
+            if not folder.name.startswith("resume"):
+                assert not after
         again = {name for name in "abc" if f"start {name}" in before and f"start {name}" in after}
         assert stored <= results
         assert again <= ({"c"} if "did c" not in stored else set())
