@@ -1,8 +1,11 @@
-"""Where inspan keeps what belongs to the user, not to a project."""
+"""What both halves must agree on about inspan's own folders."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
+
+IGNORE_ITSELF = b"*\n!config.json\n"
+"""The `.gitignore` of an `.inspan` folder. One that holds just this is ours to remove."""
 
 
 def inspan_home(env: Mapping[str, str] = os.environ) -> Path:

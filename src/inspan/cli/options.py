@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inspan.errors import InspanError, nearest
+from inspan.errors import InspanError
 
 if TYPE_CHECKING:
     from inspan.install.checkout import Checkout
@@ -26,12 +26,13 @@ def _change_directory(ctx: click.Context, _: click.Parameter, directory: str | N
 def _split_harnesses(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     if not values:
         return None
-    from inspan.harnesses.target import HARNESSES
+    from inspan.harnesses.target import check_harnesses
 
     names = [name.strip() for value in values for name in value.split(",")]
-    for name in names:
-        if name not in HARNESSES:
-            raise click.UsageError(f"unknown harness {name!r}; {nearest(name, HARNESSES)}")
+    try:
+        check_harnesses(names)
+    except InspanError as error:
+        raise click.UsageError(f"{error.message}; {error.hint}") from None
     return names
 
 

@@ -70,6 +70,10 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def terminal_width() -> int:
     """0 when the results do not go to a terminal, and so have no width to keep to."""
     from shutil import get_terminal_size

@@ -9,6 +9,7 @@ import click
 
 from inspan.cli.output import (
     at_most,
+    can_ask,
     count,
     grouped,
     one_line,
@@ -43,9 +44,7 @@ def ask_approval(plugins: Sequence["PluginReport"], *, trusted: bool) -> bool:
             _show_changes(plugin, err=True)
     if trusted:
         say("Approved by --trust.", err=True)
-    return trusted or (
-        sys.stdin.isatty() and sys.stderr.isatty() and click.confirm("Allow all of this?", err=True)
-    )
+    return trusted or (can_ask() and click.confirm("Allow all of this?", err=True))
 
 
 def show_privileges(privileges: Iterable["Privilege"], *, err: bool = False) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from inspan.errors import InspanError
+from inspan.home import IGNORE_ITSELF
 from inspan.install.changes import Changes, Rewrite, Update
 from inspan.install.disk import read_if_present
 from inspan.install.owned import CROSSING, folders_above, link_target, signature, within
@@ -23,7 +24,6 @@ from inspan.install.receipts import RECEIPTS, STAGING, Receipts, load_receipts, 
 from inspan.install.scope import Scope
 from inspan.packages.tree import File
 
-_IGNORE_ITSELF = b"*\n!config.json\n"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 Contents = Callable[[str, str], Mapping[str, File]]
@@ -83,7 +83,6 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     if not (changes.receipts.owned or changes.receipts.shared):
         os.unlink(scope.state / RECEIPTS)
     _remove(str(staging))
-    tidy(scope)
     return backups
 
 
@@ -91,7 +90,7 @@ def tidy(scope: Scope) -> None:
     """Remove the state folder once nothing of ours is in it."""
     with suppress(OSError):
         if {*os.listdir(scope.state)} <= {".gitignore", "config.json"}:
-            if read_if_present(scope.state / ".gitignore") == _IGNORE_ITSELF:
+            if read_if_present(scope.state / ".gitignore") == IGNORE_ITSELF:
                 os.unlink(scope.state / ".gitignore")
             os.rmdir(scope.state)
 
@@ -100,7 +99,7 @@ def _stage(scope: Scope, places: Places, changes: Changes, contents: Contents) -
     staging = scope.state / STAGING
     os.makedirs(staging)
     if not os.path.lexists(scope.state / ".gitignore"):
-        _create(str(staging / "ignore"), _IGNORE_ITSELF)
+        _create(str(staging / "ignore"), IGNORE_ITSELF)
         os.replace(staging / "ignore", scope.state / ".gitignore")
 
     for update in changes.updates:

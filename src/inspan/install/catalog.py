@@ -149,7 +149,7 @@ def inspect(checkout: Checkout, spec: str, harnesses: Sequence[str] | None) -> P
     wanted = project.plugins[name] if installed else Wanted(market)
 
     # The others bear only on its names, so one that has not been fetched is not worth fetching.
-    at_hand = {other for other, pin in checkout.pins.items() if checkout.store.has(pin.digest)}
+    at_hand = checkout.stored()
     plugins = {other: each for other, each in project.plugins.items() if other in at_hand} | {name: wanted}
     project = replace(project, plugins=plugins, marketplaces=checkout.marketplaces())
     pins = checkout.resolve(project)

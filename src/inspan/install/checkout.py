@@ -66,6 +66,10 @@ class Checkout:
         """Every source by name. The project's own win over the user's."""
         return {**registered(self.scope.home), **self.project.marketplaces, BUNDLED_NAME: BUNDLED}
 
+    def stored(self) -> set[str]:
+        """The locked plugins whose bytes need no fetching."""
+        return {name for name, pin in self.pins.items() if self.store.has(pin.digest)}
+
     def resolve(self, project: Project, refresh: Collection[str] = ()) -> dict[str, Pin]:
         """A pin for each plugin: the lock's where it still fits, and otherwise a new one."""
         sources = {name: _source_of(project, name) for name in project.plugins}

@@ -11,7 +11,7 @@ from inspan.install.lock import parse_lock
 from inspan.install.project import parse_project
 from inspan.install.scope import PROJECT_FILE, Scope, git_root, turn
 from inspan.install.store import Store
-from inspan.install.trust import is_approved
+from inspan.install.trust import unapproved
 from inspan.packages.model import Package
 from inspan.packages.privileges import privileges
 from inspan.packages.read import read_package
@@ -45,9 +45,8 @@ def installed(scope: Scope) -> tuple[list[Installed], list[str]]:
             missing.append(name)
             continue
         package = select(read_package(name, tree), wanted.only, wanted.exclude)
-        needs = {(each.kind, each.name): each for each in privileges(package)}
-        unapproved = (key for key, each in needs.items() if not is_approved(scope.home, pin.digest, [each]))
-        found.append(Installed(package, pin.digest, frozenset(unapproved)))
+        waiting = unapproved(scope.home, pin.digest, privileges(package))
+        found.append(Installed(package, pin.digest, frozenset((each.kind, each.name) for each in waiting)))
     return found, missing
 
 

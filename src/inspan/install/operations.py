@@ -122,7 +122,7 @@ def status(scope: Scope) -> Report:
     except InspanError as error:
         problem = Problem(error.message, error.hint)
         if isinstance(error, NotFetched):
-            stored = {name for name, pin in checkout.pins.items() if checkout.store.has(pin.digest)}
+            stored = checkout.stored()
             absent = [name for name in checkout.project.plugins if name not in stored]
             problem = Problem(
                 f"not installed here as locked: {', '.join(absent or checkout.project.plugins)}"

@@ -91,6 +91,7 @@ class Planner:
         self._scope, self.target, self._load = scope, target, cache(load)
         self._keys = {name: _key(facts) for name, facts in sorted(inputs.items())}
         self._conditions = _key(target, _code_stamp())
+        self._outlines: dict[str, Outline] = {}
         self._files: dict[str, dict[str, Mapping[str, File]]] = {}
 
         memory = _recall(_memory_path(scope))
@@ -104,19 +105,18 @@ class Planner:
         """The plugins whose trees `plan` is sure to need."""
         return [name for name, key in self._keys.items() if self._recalled(name, key) is None]
 
-    def plan(self) -> dict[str, Planned]:
-        outlines = {}
+    def plan(self) -> None:
         for name, key in self._keys.items():
             old = self._recalled(name, key)
-            outlines[name] = old.outline if old and old.outline is not None else outline(self._load(name))
-        self._names = assign_names(outlines)
+            known = old.outline if old else None
+            self._outlines[name] = outline(self._load(name)) if known is None else known
+        self._names = assign_names(self._outlines)
 
         for name, key in self._keys.items():
             old = self._recalled(name, key)
             self.plans[name] = old if old and old.names == self._names_of(old.names) else self._plan(name)
         if hooked := self._hooked():
             self.plans[DISPATCH] = self._recalled(DISPATCH, _key(hooked)) or self._plan(DISPATCH)
-        return self.plans
 
     def files(self, plugin: str, path: str) -> Mapping[str, File]:
         """The bytes behind one of a plan's `owned`."""
@@ -163,7 +163,7 @@ class Planner:
             key=self._keys[name],
             owned=owned,
             entries=entries,
-            outline=outline(package),
+            outline=self._outlines[name],
             names=self._names_of(sorted({name, *plan.mentions})),
             description=package.description,
             version=package.version,

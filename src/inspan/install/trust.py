@@ -1,6 +1,6 @@
 """What the user has allowed each plugin to do, by content digest. Kept in their home, never in a project."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -27,15 +27,19 @@ def _approved(home: Path, digest: str) -> set[str]:
     return set(approval.components if approval else ())
 
 
-def _components(privileges: Iterable[Privilege]) -> set[str]:
-    return {f"{privilege.kind}:{privilege.name}" for privilege in privileges}
+def _component(privilege: Privilege) -> str:
+    return f"{privilege.kind}:{privilege.name}"
 
 
-def is_approved(home: Path, digest: str, privileges: Iterable[Privilege]) -> bool:
-    needed = _components(privileges)
-    return not needed or needed <= _approved(home, digest)
+def unapproved(home: Path, digest: str, privileges: Sequence[Privilege]) -> list[Privilege]:
+    approved = _approved(home, digest) if privileges else set()
+    return [privilege for privilege in privileges if _component(privilege) not in approved]
+
+
+def is_approved(home: Path, digest: str, privileges: Sequence[Privilege]) -> bool:
+    return not unapproved(home, digest, privileges)
 
 
 def approve(home: Path, digest: str, privileges: Iterable[Privilege]) -> None:
-    components = sorted(_approved(home, digest) | _components(privileges))
+    components = sorted(_approved(home, digest).union(map(_component, privileges)))
     write_atomically(_path(home, digest), msgspec.json.encode(_Approval(VERSION, components)))

@@ -12,6 +12,7 @@ import msgspec
 from inspan.core import AuthError
 from inspan.core.atomic import replace_file
 from inspan.errors import InspanError
+from inspan.home import IGNORE_ITSELF
 
 _LOCK_SECONDS = 90  # Longer than another process's token request can take.
 
@@ -62,9 +63,9 @@ async def locked(folder: Path, name: str, failure: Failure) -> AsyncIterator[Non
 
     try:
         (folder / "runtime").mkdir(mode=0o700, parents=True, exist_ok=True)
-        for ignore, rules in ((".gitignore", "*\n!config.json\n"), ("runtime/.gitignore", "*\n")):
+        for ignore, rules in ((".gitignore", IGNORE_ITSELF), ("runtime/.gitignore", b"*\n")):
             if not os.path.lexists(folder / ignore):
-                (folder / ignore).write_text(rules)
+                (folder / ignore).write_bytes(rules)
         async with AsyncFileLock(
             folder / "runtime" / f"{name}.lock", timeout=_LOCK_SECONDS, run_in_executor=False
         ):

@@ -103,7 +103,7 @@ class Chat(Completer):
             self._agent = await self._stack.enter_async_context(agent)
         agent.subscribe(self._screen)
         self._loaded = agent.get(LoadedPackages)
-        self._models = [f"{each.provider}:{each.id}" for each in await agent.get(ModelCatalog).models()]
+        self._models = [each.selection for each in await agent.get(ModelCatalog).models()]
 
     async def _greet(self) -> None:
         loaded, note = self._loaded, self._screen.note

@@ -11,9 +11,9 @@ from threading import Timer
 import click
 import msgspec
 
-from inspan.cli.output import remark, warn
+from inspan.cli.output import can_ask, remark, warn
 from inspan.cli.terminal.setup import Setup
-from inspan.cli.terminal.view import View, can_ask
+from inspan.cli.terminal.view import View
 from inspan.core import Approver, Event, Turn, TurnResult
 from inspan.core.calls import NOBODY_TO_ASK
 

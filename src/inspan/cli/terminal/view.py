@@ -1,7 +1,6 @@
 """A turn as plain lines: the answer on stdout, and what the agent does on stderr."""
 
 import json
-import sys
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -104,10 +103,6 @@ def describe(call: ToolCall, width: int) -> str:
     if call.name.startswith("mcp__") or not subjects:
         subjects = [json.dumps(call.arguments, ensure_ascii=False)] if call.arguments else []
     return one_line(" ".join([call.name, *subjects]), width)
-
-
-def can_ask() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def shown_cost(used: list[tuple[str, TokenUsage]]) -> str:

@@ -205,6 +205,7 @@ def _take_apart(source: str, plain: str, start: int, indent: str) -> _Container:
 
     container = _Container("{}" if plain[start] == "{" else "[]", indent, remark_at(start + 1))
     position = start + 1 + len(container.remark)
+    next_comma = re.compile(rf"((?:\s|{JSON_COMMENT})*+),")
     while plain[first := _skip(plain, position)] not in "]}":
         begin, name = first, None
         if container.brackets == "{}":
@@ -213,7 +214,7 @@ def _take_apart(source: str, plain: str, start: int, indent: str) -> _Container:
         end = _decode_at(plain, begin)[1]
         member = _Member(source[position:first], source[first:begin], source[begin:end], begin)
         # A trailing comma is blank in `plain`, so look for the comma in the source.
-        comma = re.compile(rf"((?:\s|{JSON_COMMENT})*+),").match(source, end)
+        comma = next_comma.match(source, end)
         container.trailing_comma = comma is not None
         if comma:
             member.gap, end = comma[1], comma.end()

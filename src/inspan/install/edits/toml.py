@@ -173,7 +173,8 @@ class TomlDocument:
 
     def _read_inline(self, table: _Node) -> None:
         text, position, table.pairs = table.value, 1, {}
-        while found := re.compile(rf"({_KEY})=[ \t]*").match(text, position):
+        pair = re.compile(rf"({_KEY})=[ \t]*")
+        while found := pair.match(text, position):
             end = _value_end(text, found.end())
             node = _Node(found[0], (*table.key, *_parse_key(found[1])), text[found.end() : end])
             self._index(node, table)
