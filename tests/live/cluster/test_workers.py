@@ -1,7 +1,6 @@
 """`inspan worker` processes that are stopped, killed, and cut off from their database."""
 
 import asyncio
-import re
 import signal
 import subprocess
 import sys
@@ -12,6 +11,8 @@ import pytest
 from inspan import ConfigError, Deny, NotPendingError, RequestOptions, StepUsage, TokenUsage, turn_usage_of
 from inspan.core.conversation.state import INTERRUPTED
 from tests.live.cluster.servers import INSPAN, PASSWORD, ROOT, Process, sql
+from tests.releases import text_at
+from tests.test_docs import python_examples
 
 
 @pytest.fixture
@@ -141,8 +142,10 @@ async def test_200_turns_over_50_sessions_through_kills_and_a_restart(
     assert PASSWORD not in "".join(log.read_text() for log in tmp_path.glob("worker-*.log"))
 
 
-def test_the_manuals_example(dsn, address, tmp_path):
-    app, client = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scaling-out.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("release", [None, "0.1.0"])
+def test_the_manuals_example(release, dsn, address, tmp_path):
+    page = "docs/scaling-out.md"
+    app, client = python_examples(text_at(release, page) if release else (ROOT / page).read_text())
     (tmp_path / "app.py").write_text(app)
     (tmp_path / "client.py").write_text(client)
     env = {"DATABASE_URL": dsn, "TEMPORAL_ADDRESS": address, "HOME": str(tmp_path)}
