@@ -1,6 +1,6 @@
 """An agent behind a web page: it has the project's plugins, and each user has threads of their own.
 
-    pip install 'inspan[ag-ui]' fastapi uvicorn
+    pip install '.[ag-ui]' fastapi uvicorn
     TOKENS=ada=open-sesame python examples/web_service.py 8080
     curl -N localhost:8080/agent/ -H 'Authorization: Bearer open-sesame' --json \\
       '{"threadId": "t1", "runId": "r1", "messages": [{"id": "m1", "role": "user", "content": "Hello"}]}'
