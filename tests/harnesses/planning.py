@@ -23,7 +23,7 @@ def package(files):
 
 
 def target(harnesses=HARNESSES, *, user=False, **facts) -> Target:
-    facts = {"links": True, "windows": False} | facts
+    facts = {"links": True, "windows": False, "for_windows": False} | facts
     return replace(survey(Path(ROOT), harnesses, user=user, home=Path("/nowhere/home")), **facts)
 
 

@@ -11,7 +11,7 @@ from inspan.harnesses.base.artifacts import Entry
 from inspan.harnesses.registry import survey
 from tests.harnesses.planning import Planned, target
 from tests.harnesses.samples import FLOW, KIT, standard, vendor
-from tests.world import write
+from tests.world import git, write
 
 URL = "https://example.test/mcp"
 SHOW = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ)]))"
@@ -22,7 +22,7 @@ def start(tmp_path, files, *, windows=False, env=()):
     """What the server sees when its entry in .mcp.json is started from a subdirectory of an awkward path."""
     root = tmp_path / "it's a=$project"
     where = survey(root, ["claude"], user=False, home=tmp_path / "home")
-    planned = Planned(files, target(["claude"], root=where.root, home=where.home, windows=windows))
+    planned = Planned(files, target(["claude"], root=where.root, home=where.home, for_windows=windows))
     write(root, {path: data.decode() for path, data in planned.files.items()} | {"a/b/file": ""})
     entry = planned.keys[".mcp.json", "mcpServers", "x"]
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), **dict(env)}
@@ -43,8 +43,10 @@ def test_a_standard_server_gets_its_folders_and_its_text_as_written(tmp_path, wi
     }
     files = standard("p", {"mcp.json": {"mcpServers": {"x": server}}, "serve": f"#!{sys.executable}\n{SHOW}"})
     root, run = start(tmp_path, files, windows=windows)
+    git(tmp_path, "init", "-q")  # The project is not at its repository's root.
     plugin = root / ".inspan/plugins/p"
     arguments, folder, environment = json.loads(run().stdout)
+    assert not {"GIT_DIR", "GIT_CONFIG_PARAMETERS"} & environment.keys()
     assert arguments == [*AWKWARD, "${HOME}", f"{environment['PLUGIN_DATA']}/db"]
     assert folder == environment["PLUGIN_ROOT"] == str(plugin)
     assert environment["NOTE"] == f"$(id) {plugin}"

@@ -84,8 +84,10 @@ def survey(
         folders=folders,
         real_paths={SKILLS: shared, state: os.path.realpath(root / state)},
         vendored=vendored,
-        links=os.name != "nt",
+        # Git for Windows checks a committed link out as a file that holds the path.
+        links=os.name != "nt" and not vendored,
         windows=os.name == "nt",
+        for_windows=os.name == "nt",
         # Either folder may be reached through a link, as in a home that is kept in a dotfiles repository.
         ways_to_skills={
             name: Path(os.path.relpath(shared, os.path.realpath(folder))).as_posix()

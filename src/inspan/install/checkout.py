@@ -194,8 +194,13 @@ class Checkout:
         pins: Mapping[str, Pin],
         harnesses: Collection[str],
         team: PlanCache | None = None,
+        *,
+        as_committed: bool = False,
     ) -> PlanCache:
-        """`team` has the plans that a teammate gets, whose names hold here too."""
+        """`team` has the plans that a teammate gets, whose names hold here too.
+
+        With `as_committed`, the project file alone says whether the plans are for Windows.
+        """
         scope = self.scope
         target = survey(
             scope.root,
@@ -204,7 +209,8 @@ class Checkout:
             home=scope.home,
             vendored=project.vendor and not scope.user,
         )
-        target = replace(target, data=self.trust.data)
+        for_windows = project.windows or (target.windows and not as_committed)
+        target = replace(target, data=self.trust.data, for_windows=for_windows)
         project = project.confining_dependencies(pins)
         inputs: dict[str, object] = {
             name: (pin.digest, project.plugins[name], self.policy.sandbox) for name, pin in pins.items()

@@ -16,9 +16,10 @@ from inspan.install.dependencies import Resolver
 from inspan.install.git_scripts import WORKTREE, remove_script, write_script
 from inspan.install.plan_cache import DISPATCH, PlanCache
 from inspan.install.project.file import Project, Wanted
+from inspan.install.project.layers import shared_part
 from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.project.repository import EXCLUDE
-from inspan.install.project.scope import LOCK_FILE, exclusive_lock
+from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, exclusive_lock
 from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
 from inspan.install.sharing import adopt_committed_hooks, adopt_unwanted_hooks, lost_to_clones, state_files
 from inspan.install.write.apply import apply, recover, tidy
@@ -70,6 +71,7 @@ class Sync:
             planner = self._checkout.plan(
                 project, pins, detect() if project.harnesses is None else project.harnesses
             )
+        project = self._with_windows(project, pins, planner)
         named = self._with_names(project, pins, planner)
         self._warnings += self._changed_names(named)
         places = Places(scope)
@@ -162,6 +164,19 @@ class Sync:
         }
         if causes:
             raise EmptyPlugins(causes)
+
+    def _with_windows(self, project: Project, pins: Mapping[str, Pin], planner: PlanCache) -> Project:
+        """The project file must say that servers' entries are for Windows, or a teammate would undo it."""
+        if project.windows or self._scope.user or not planner.target.windows:
+            return project
+        things = (thing for name in shared_part(project, pins).plugins for thing in planner.plans[name].owned)
+        if not any(thing.path.startswith(f"{planner.target.state}/servers/") for thing in things):
+            return project
+        self._warnings.append(
+            f"Windows needs `windows = true` in {PROJECT_FILE}, so that MCP servers start there; "
+            "commit that line with their entries, which work on every system"
+        )
+        return replace(project, windows=True)
 
     def _with_names(self, project: Project, pins: dict[str, Pin], planner: PlanCache) -> dict[str, Pin]:
         """The pins as the lock is to have them."""
@@ -269,6 +284,8 @@ class Sync:
             and (pins.get(name), project.plugins.get(name), project.harnesses, project.vendor)
             != (pin, before.plugins.get(name), before.harnesses, before.vendor)
         ]
+        if project.windows != before.windows:
+            left = list(earlier)
         if not left:
             return
         locked = {name: pin for name, pin in earlier.items() if name not in left or self._tree(name, pin)}
@@ -283,8 +300,9 @@ class Sync:
         inherited = frozenset(name for name, pin in locked.items() if pin.names is None)
         harnesses = detect() if before.harnesses is None else before.harnesses
         with suppress(InspanError):  # What was never deliverable has left nothing.
+            was = Project(plugins=plugins, inherited=inherited, vendor=before.vendor, windows=before.windows)
             plans = self._checkout.plan(
-                Project(plugins=plugins, inherited=inherited, vendor=before.vendor), locked, harnesses
+                was, locked, harnesses, as_committed=not self._scope.user
             ).plans.values()
             state = self._scope.name_of(self._scope.state) + "/"
             owned = [

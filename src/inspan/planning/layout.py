@@ -59,8 +59,7 @@ class Layout:
                 Generated(path=f"{plugins}/package.json", file=File(b"{}\n")),
                 Generated(path=f"{plugins}/{_ESLINT_FILE}", file=_ESLINT_IGNORES_ALL),
             ]
-        # A vendored folder stays whole, since the lock's digest is checked against it.
-        if self._target.links and not self._target.vendored and delivered and self._is_only_read():
+        if self._target.links and delivered and self._is_only_read():
             # Its skills are then written once. A program might tell a link from a folder; a model does not.
             for folder, path in delivered.items():
                 inside = self._package.tree.under(folder)

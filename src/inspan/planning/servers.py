@@ -66,9 +66,17 @@ def _launch(server: Server, name: str, plugin: str, target: Target, grants: Gran
         # It finds the project from any folder below, and has no `$`, which some harnesses would expand.
         missing = f"echo '{path} is missing: run inspan install' >&2; exit 1"
         line = f"until [ -O {path} ]; do [ . -ef .. ] && {{ {missing}; }}; cd ..; done; exec /bin/sh {path}"
-    # Windows has no `sh` on its PATH, but Git runs an alias in its own.
-    command, *args = ["git", "-c", f"alias.serve=!{line}", "serve"] if target.windows else ["sh", "-c", line]
+    command, *args = _through_git(line) if target.for_windows else ["sh", "-c", line]
     return Launch(command, args, variables, Generated(path=path, file=File(script.encode(), executable=True)))
+
+
+def _through_git(line: str) -> list[str]:
+    """Windows has no `sh` on its PATH, but Git runs an alias in its own, on every system.
+
+    A Git folder that is none keeps Git from moving to the repository's root, which may be above the project.
+    """
+    alias = f"alias.serve=!unset GIT_DIR GIT_PREFIX GIT_CONFIG_PARAMETERS; {line}"
+    return ["git", "--git-dir=inspan.toml/none", "-c", alias, "serve"]
 
 
 class ServerFolders(Struct, frozen=True):

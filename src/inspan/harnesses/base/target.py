@@ -27,6 +27,9 @@ class Target(Struct, frozen=True, kw_only=True):
     """Each selected harness's own folder in this scope."""
     links: bool = True
     windows: bool = False
+    """This machine is Windows."""
+    for_windows: bool = False
+    """The entries of servers must work on Windows, whatever this machine is."""
     vendored: bool = False
     """All of a plan is committed, so it holds no path of this machine and does not depend on the user."""
     ways_to_skills: dict[str, str] = {}

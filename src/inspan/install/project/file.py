@@ -24,6 +24,7 @@ from inspan.planning.naming import NameClaim
 VERSION = 2
 _NEW_FILE = f"# This project's agent plugins. After editing, run `inspan install`.\nversion = {VERSION}\n"
 _NEW_LOCAL_FILE = "# Your own harnesses and plugins in this project. After editing, run `inspan install`.\n"
+_SETTINGS = ("harnesses", "vendor", "windows")
 _TABLES = ("plugins", "marketplaces")
 
 WHOLE_FILE: KeyPath = ()
@@ -66,6 +67,8 @@ class Project(Struct, frozen=True):
     personal_harnesses: tuple[str, ...] | None = None
     vendor: bool = False
     """All that is delivered is committed."""
+    windows: bool = False
+    """The entries of servers have the form that Windows needs, on every system."""
 
     @property
     def listed(self) -> dict[str, Wanted]:
@@ -101,6 +104,7 @@ class _Written(Struct, forbid_unknown_fields=True):
     """`install.policy` reads it."""
     mcp: dict[str, dict[str, Any]] = {}
     vendor: bool = False
+    windows: bool = False
 
 
 def parse_project(data: bytes | None, pins: Mapping[str, Pin], file: str = PROJECT_FILE) -> Project:
@@ -139,6 +143,7 @@ def parse_project(data: bytes | None, pins: Mapping[str, Pin], file: str = PROJE
         frozenset(implied),
         servers=written.mcp,
         vendor=written.vendor,
+        windows=written.windows,
     )
 
 
@@ -215,7 +220,7 @@ def edit_project(
     new_file = _NEW_FILE if file == PROJECT_FILE else _NEW_LOCAL_FILE
     undoes_import = not after.plugins and any(wanted.is_imported for wanted in before.plugins.values())
     if undoes_import and not ours and (data or b"").startswith(new_file.partition("\n")[0].encode()):
-        ours = {*every_key(before), ("harnesses",), ("vendor",)}  # Another checkout made the file.
+        ours = {*every_key(before), *((key,) for key in _SETTINGS)}  # Another checkout made the file.
     document = TomlDocument(file, new_file if data is None else data.decode())
     ours |= {(table,) for table in _TABLES if table not in document.value}
 
@@ -229,6 +234,9 @@ def edit_project(
     elif before.vendor and not after.vendor:
         document.remove(("vendor",))
         ours.discard(("vendor",))
+    if after.windows and not before.windows:
+        document.set(("windows",), True)
+        ours.add(("windows",))
     for name, source in after.marketplaces.items():
         if name not in before.marketplaces:
             document.set(("marketplaces", name), source)
@@ -256,8 +264,7 @@ def edit_project(
             "plugins": not after.plugins,
             "marketplaces": after.marketplaces.keys() == unused,
             "mcp": not after.servers,
-            "harnesses": not (after.plugins or after.servers),
-            "vendor": not (after.plugins or after.servers),
+            **dict.fromkeys(_SETTINGS, not (after.plugins or after.servers)),
         }
         gone += [(key,) for key, unneeded in spare.items() if unneeded and (key,) in ours and key in present]
         for key in gone:

@@ -189,7 +189,17 @@ class Differ:
         if owned.shared and self._is_status:  # Of vendored files, only those that Git has are judged.
             unproven = False
         borrow = plugin in self._new_plugins and not in_state
-        comparison = compare(place, owned.files, stamps, force=self._force, borrow=borrow, purge=unproven)
+        # What is committed is as Git checks it out. The state folder tells Git to convert nothing.
+        any_line_ends = owned.shared and not in_state
+        comparison = compare(
+            place,
+            owned.files,
+            stamps,
+            force=self._force,
+            borrow=borrow,
+            purge=unproven,
+            any_line_ends=any_line_ends,
+        )
         if unproven and comparison.theirs and not self._force:
             raise InspanError(
                 f"{within(owned.path, comparison.theirs[0])} was not approved, and could be run",

@@ -9,7 +9,8 @@ from collections.abc import Container, Iterator, Mapping
 
 from msgspec import Struct
 
-from inspan.install.disk import checksum_if_present
+from inspan.install.disk import checksum_if_present, read_if_present
+from inspan.packages.tree import checksum
 
 ITSELF = "."
 CROSSING = ".inspan-partial"
@@ -17,6 +18,7 @@ CROSSING = ".inspan-partial"
 _LINK = "->"
 _EXECUTABLE = "+x"
 _UNREAD = "?"
+_LARGEST_TEXT = 16 << 20
 
 
 class Owned(Struct, frozen=True, array_like=True, gc=False):
@@ -71,6 +73,16 @@ def same_bytes(one: str | None, other: str | None) -> bool:
         and other is not None
         and one.removesuffix(_EXECUTABLE) == other.removesuffix(_EXECUTABLE)
     )
+
+
+def is_converted(file: str, original: str) -> bool:
+    """Whether a file has the fingerprint `original` but for its line ends, which Git may change."""
+    status = os.lstat(file)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_TEXT:
+        return False
+    data = (read_if_present(file) or b"").replace(b"\r\n", b"\n")
+    forms = () if b"\0" in data else (data, data.replace(b"\n", b"\r\n"))
+    return any(same_bytes(fingerprint(checksum([form])), original) for form in forms)
 
 
 def signature(status: os.stat_result) -> str:
@@ -134,6 +146,7 @@ def compare(
     force: bool,
     borrow: bool,
     purge: bool = False,
+    any_line_ends: bool = False,
 ) -> Comparison:
     """What makes `path` hold `want`.
 
@@ -147,8 +160,11 @@ def compare(
     for name, found in disk.items():
         wanted, stamp = want.get(name), had.get(name)
         borrowed = stamp.borrowed if stamp else borrow
-        if wanted is not None and same_bytes(found, wanted):
-            status = os.lstat(within(path, name))
+        file = within(path, name)
+        if wanted is not None and (
+            same_bytes(found, wanted) or (any_line_ends and is_converted(file, wanted))
+        ):
+            status = os.lstat(file)
             result.stamps[name] = Stamp(wanted, signature(status), borrowed)
             if not borrowed and _has_wrong_mode(wanted, stamp, status):
                 result.write.append(name)
@@ -158,7 +174,7 @@ def compare(
             result.delete.append(name)
         elif wanted is None and (stamp is None or borrowed):
             (result.theirs if purge else result.extra).append(name)
-        elif stamp is not None and not borrowed and same_bytes(found, stamp.fingerprint):
+        elif stamp is not None and not borrowed and holds(file, found, stamp):
             (result.delete if wanted is None else result.write).append(name)
         else:
             result.theirs.append(name)
@@ -176,6 +192,11 @@ def compare(
         result.delete += bytecode
     result.prune = _spare_folders(folders, want, [*had, *result.delete])
     return result
+
+
+def holds(file: str, found: str, stamp: Stamp) -> bool:
+    """Whether nobody's work is in a file whose fingerprint is `found`."""
+    return same_bytes(found, stamp.fingerprint) or is_converted(file, stamp.fingerprint)
 
 
 def _has_wrong_mode(wanted: str, stamp: Stamp | None, status: os.stat_result) -> bool:

@@ -18,7 +18,7 @@ from inspan.harnesses.base.artifacts import Entry
 from inspan.install.disk import load_json, read_if_present
 from inspan.install.edits.shared_receipt import KeyPath, SharedReceipt
 from inspan.install.project.lock import Digest
-from inspan.install.write.owned import ITSELF, Owned, Stamp, folders_above, same_bytes, scan
+from inspan.install.write.owned import ITSELF, Owned, Stamp, folders_above, holds, scan, within
 from inspan.install.write.places import Places
 
 VERSION = 1
@@ -71,7 +71,11 @@ def _respelled(receipts: Receipts, old: str, new: str) -> Receipts:
 def _present(place: str, stamps: dict[str, Stamp]) -> dict[str, Stamp]:
     """Those of the stamps whose bytes are on disk."""
     disk, _ = scan(place, stamps)
-    return {file: stamp for file, stamp in stamps.items() if same_bytes(disk.get(file), stamp.fingerprint)}
+    return {
+        file: stamps[file]
+        for file in stamps
+        if file in disk and holds(within(place, file), disk[file], stamps[file])
+    }
 
 
 def adopt(receipts: Receipts, places: Places, owned: Iterable[Owned], entries: Iterable[Entry]) -> None:
