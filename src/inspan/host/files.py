@@ -120,10 +120,16 @@ class Files:
             raise ToolError(f"{path} is larger than {_MAX_BYTES >> 20} MB.")
         return place
 
+    def _is_protected(self, place: Path) -> bool:
+        if self._survey.protects_name(place):
+            return True
+        policy = self._survey.writing(self._survey.named_paths(dependencies=False))
+        return policy.access(place) != "write"
+
     def _replace(self, path: str, data: bytes) -> None:
         with _explained(path):
             place = self.resolve(path)
-            if self._survey.protects_name(place) or self._survey.writing().access(place) != "write":
+            if self._is_protected(place):
                 raise ToolError(
                     f"{path} is protected: Git, a harness or inspan would act on it later, outside the "
                     "sandbox. Ask the user to change it, or to name it in the workspace's `writable`."

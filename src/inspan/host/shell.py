@@ -4,26 +4,29 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from inspan.core import Ask, Hooks, ToolCall, ToolError, Turn
 from inspan.core.turn.delegation import current_subagents
+from inspan.core.turn.running import logger
 from inspan.dispatcher.process import NotStarted, find_shell
 from inspan.home import inspan_home
 from inspan.host import children
 from inspan.host.files import Files
-from inspan.sandbox import Policy, Sandbox, Survey, sweep, variables
+from inspan.sandbox import ENDING_SECONDS, Sandbox, Survey, Sweep, variables
 
 if TYPE_CHECKING:
     from inspan.host.workspace import Workspace
 
 NO_SANDBOX = "There is no sandbox for this command"
-_CLOCK_SLACK = 2  # In seconds. Some file systems round their times down.
+_MOST_NOTES = 10
 _SEARCH = Path(__file__).with_name("search.py")
+_Watch = Callable[[str], None] | None
 
 
 class Exemptions:
@@ -85,6 +88,7 @@ class Shell:
                 sandbox.close()
             else:
                 self._sandbox = sandbox
+                self._env |= sandbox.env
 
     @property
     def is_confined(self) -> bool:
@@ -105,11 +109,11 @@ class Shell:
         watch = partial(watcher, running.call_id) if watcher and running else None
         if exempt and (turn.session, command) in exempt.commands:
             exempt.commands.remove((turn.session, command))
-            code, output = await self._run(argv, self._full_env, None, watch)
+            code, output = await self._run(argv, self._full_env, watch)
         elif self._sandbox:
-            code, output = await self._run_confined(argv, watch)
+            code, output = await self._run_confined(self._sandbox, argv, watch)
         else:
-            code, output = await self._run(argv, self._env, None, watch)
+            code, output = await self._run(argv, self._env, watch)
         return f"{output.rstrip()}\n[exit code {code}]".lstrip("\n") if code else output or "[no output]"
 
     def describe(self) -> str:
@@ -138,38 +142,55 @@ class Shell:
         # In a process of its own, since nothing can stop a regular expression that runs away. It is
         # confined too, since a command can replace a `python` or `git` that lies in the workspace.
         argv = [sys.executable, "-I", "-S", str(_SEARCH), query, start, glob, *hidden]
-        code, output = await self._run(argv, self._env, policy)
+        if self._sandbox:
+            with _explained(), self._sandbox.prefix(policy) as prefix:
+                code, output = await self._run([*prefix, *argv], self._env)
+        else:
+            code, output = await self._run(argv, self._env)
         if code:
             raise ToolError(output.strip())
         return output or "[nothing found]"
 
-    async def _run_confined(self, argv: list[str], watch: Callable[[str], None] | None) -> tuple[int, str]:
-        started = time.time() - _CLOCK_SLACK
-        policy = await asyncio.to_thread(self._survey.writing)
-        try:
-            code, output = await self._run(argv, self._env, policy, watch)
-        finally:  # A thread goes on to its end, even through a cancel.
-            renamed = await asyncio.shield(asyncio.to_thread(list, sweep(self._survey, policy, started)))
-        for path, aside in renamed:
-            output += f"\n[{path} is protected, since it would run later, so it was renamed to {aside.name}]"
-        return code or (1 if renamed else 0), output
-
-    async def _run(
-        self,
-        argv: list[str],
-        env: Mapping[str, str],
-        policy: Policy | None,
-        watch: Callable[[str], None] | None = None,
-    ) -> tuple[int, str]:
-        seconds, limit = self._options.timeout, self._options.max_output
-        try:
-            with ExitStack() as stack:
-                if self._sandbox and policy:
-                    argv = [*stack.enter_context(self._sandbox.prefix(policy)), *argv]
-                    env = {**env, **self._sandbox.env}
-                code, output = await children.run(argv, self.files.root, env, seconds, limit, watch)
-                if code is None:
-                    raise ToolError(f"{output}\n[timed out after {seconds:g} s, and was stopped]".lstrip())
-        except (OSError, ValueError) as error:
-            raise ToolError(f"It could not start: {error}") from None
+    async def _run_confined(self, sandbox: Sandbox, argv: list[str], watch: _Watch) -> tuple[int, str]:
+        sweep = await asyncio.to_thread(Sweep.before_command, self._survey)
+        with _explained(), sandbox.prefix(sweep.policy, sweep) as prefix:
+            pause = ENDING_SECONDS
+            try:
+                code, output = await self._run([*prefix, *argv], self._env, watch)
+                pause = 0
+            finally:  # A thread goes on to its end, even through a cancel.
+                notes = await asyncio.shield(asyncio.to_thread(_swept, sweep, pause))
+        for note in islice(notes.values(), _MOST_NOTES):
+            output += f"\n[{note}]"
+        if len(notes) > _MOST_NOTES:
+            output += f"\n[and {len(notes) - _MOST_NOTES} more]"
+        # Packages often come with an editor's settings, and are installed well enough without them.
+        if not all(map(self._survey.is_in_dependency, notes)):
+            code = code or 1
         return code, output
+
+    async def _run(self, argv: list[str], env: Mapping[str, str], watch: _Watch = None) -> tuple[int, str]:
+        seconds, limit = self._options.timeout, self._options.max_output
+        with _explained():
+            code, output = await children.run(argv, self.files.root, env, seconds, limit, watch)
+        if code is None:
+            raise ToolError(f"{output}\n[timed out after {seconds:g} s, and was stopped]".lstrip())
+        return code, output
+
+
+def _swept(sweep: Sweep, pause: float) -> dict[Path, str]:
+    """A note on each path that was undone. The user is told too, since one may have been theirs."""
+    time.sleep(pause)
+    notes = {}
+    for path, outcome in sweep.run().items():
+        notes[path] = f"{path} is protected, since it would run later, so {outcome}"
+        logger.warning("%s", notes[path])
+    return notes
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise ToolError(f"It could not start: {error}") from None

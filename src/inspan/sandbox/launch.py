@@ -1,6 +1,7 @@
 """Starts commands under a policy, with what this system has."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,10 @@ from inspan.dispatcher.sandbox_words import ISOLATION, SEATBELT_PROGRAM, sockets
 from . import names, placeholders
 from .policy import PathRight, Policy, bubblewrap_arguments, seatbelt_arguments
 from .survey import real
+from .sweep import Sweep
 
+ENDING_SECONDS = 0.2
+"""What the processes of a command that was stopped are given to go."""
 _TMP, _RUN = Path("/tmp"), Path("/run")
 
 
@@ -66,16 +70,48 @@ class Sandbox:
         }
 
     @contextmanager
-    def prefix(self, policy: Policy) -> Iterator[list[str]]:
-        """The words to put before a command. Start it in a new session, and let it end within the block."""
+    def prefix(self, policy: Policy, sweep: Sweep | None = None) -> Iterator[list[str]]:
+        """The words to put before a command. Start it in a new session, and let it end within the block.
+
+        Run `sweep` within the block too. If this process is killed there, another one runs it.
+        """
         if self.problem:
             raise OSError(self.problem)
-        if sys.platform == "darwin":
-            rules: dict[Path, PathRight] = {**policy.rules, self._temp: "write"}
-            yield [self._program, *seatbelt_arguments(policy._replace(rules=rules))]
-        else:
-            with placeholders.reserved(policy, self._programs) as reserved:
-                yield [self._program, *self._bubblewrap(policy, reserved)]
+        absent = [] if sys.platform == "darwin" else placeholders.needed(policy)
+        rescue = self._stub.with_name(f"rescue-{os.urandom(8).hex()}")
+        with self._tidied(rescue, placeholders.removal(absent)), placeholders.reserved(absent, policy):
+            if sys.platform == "darwin":
+                rules: dict[Path, PathRight] = {**policy.rules, self._temp: "write"}
+                words = [self._program, *seatbelt_arguments(policy._replace(rules=rules))]
+            else:
+                words = [self._program, *self._bubblewrap(policy, absent)]
+            if sweep:
+                # Confined like the command, which may have replaced a Python that lies in the workspace.
+                program, line = sweep.as_program()
+                rescue.write_bytes(os.fsencode(f"{shlex.join([*words, *program])} <<'END'\n{line}\nEND\n"))
+            yield words
+
+    @contextmanager
+    def _tidied(self, rescue: Path, script: str) -> Iterator[None]:
+        """Run `script` when the block is left. After a kill, run the one in `rescue` and then that."""
+        # No line comes when the command was stopped, or this process killed.
+        waiting = f'read line || {{ sleep {ENDING_SECONDS}; /bin/sh "$0"; }}'
+        tidier = subprocess.Popen(
+            ["/bin/sh", "-c", f"{waiting}\n{script}", rescue],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"PATH": self._programs},
+            start_new_session=True,
+        )
+        ended = b""
+        try:
+            yield
+            ended = b"\n"
+        finally:
+            rescue.unlink(missing_ok=True)
+            tidier.communicate(ended)
 
     def _bubblewrap(self, policy: Policy, reserved: list[Path]) -> list[str]:
         rules = {path: access for path, access in policy.rules.items() if os.path.exists(path)}

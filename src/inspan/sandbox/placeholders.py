@@ -7,9 +7,8 @@ by side share it. Each holds a shared lock on the folder around it, and the last
 import os
 import shlex
 import stat
-import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -24,36 +23,25 @@ _GIT_CONTENT = {"commondir": b"./\n", "config": b"", "config.worktree": b""}
 _LOCK_TRIES = 200
 
 
-@contextmanager
-def reserved(policy: Policy, programs: str) -> Iterator[list[Path]]:
-    """Make the placeholders, and give the paths that have one. `programs` is the PATH for removing them."""
+def needed(policy: Policy) -> list[Path]:
+    """The paths that need a placeholder, or have one."""
     paths = sorted({*policy.pinned(), *policy.protected()})
-    absent = [path for path in paths if is_placeholder(path) or not os.path.lexists(path)]
-    # A process of its own tidies up, so that it happens after a kill too. It starts before there is work.
-    tidier = subprocess.Popen(
-        ["/bin/sh", "-c", _tidying(absent, policy.links)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env={"PATH": programs},
-        start_new_session=True,
-    )
-    ended = b""
-    try:
-        with ExitStack() as locks:
-            locked = set()
-            for path in absent:
-                with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
-                    if path.parent not in locked:
-                        locks.enter_context(_shared(path.parent))
-                        locked.add(path.parent)
-                    if os.access(path.parent, os.W_OK):
-                        _make(path, b"" if path in policy.included else _GIT_CONTENT.get(path.name))
-            yield absent
-        ended = b"\n"
-    finally:
-        tidier.communicate(ended)
+    return [path for path in paths if is_placeholder(path) or not os.path.lexists(path)]
+
+
+@contextmanager
+def reserved(absent: list[Path], policy: Policy) -> Iterator[None]:
+    """Make the placeholders, and keep other commands from removing them until the block ends."""
+    with ExitStack() as locks:
+        locked = set()
+        for path in absent:
+            with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
+                if path.parent not in locked:
+                    locks.enter_context(_shared(path.parent))
+                    locked.add(path.parent)
+                if os.access(path.parent, os.W_OK):
+                    _make(path, b"" if path in policy.included else _GIT_CONTENT.get(path.name))
+        yield
 
 
 def _make(path: Path, content: bytes | None) -> None:
@@ -82,17 +70,12 @@ def _shared(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _tidying(placeholders: list[Path], links: Mapping[Path, str]) -> str:
-    # No line comes when the command was killed, and its processes then need a moment to go.
-    lines = ["read line || sleep 0.2"]
+def removal(placeholders: list[Path]) -> str:
+    """A shell script that removes those which no other command holds."""
+    lines = []
     for folder in sorted({path.parent for path in placeholders}, reverse=True):
         paths = shlex.join(f"./{path.name}" for path in placeholders if path.parent == folder)
         # A folder that has got content stays, as an ordinary one.
         remove = r"-maxdepth 0 \( -type d -o -perm -1000 \) ! -delete -perm -1000 -exec chmod -t,go+rx {} +"
         lines.append(f"cd {shlex.quote(str(folder))} && flock -xn . find {paths} {remove}")
-    # Nothing can be mounted on a link, so one that was replaced is put back. Its replacement is kept aside.
-    for link, target in links.items():
-        at, to = shlex.quote(str(link)), shlex.quote(target)
-        aside = f"{at}.refused-{os.urandom(4).hex()}"
-        lines.append(f'[ "$(readlink {at})" = {to} ] || {{ mv {at} {aside}; ln -s -- {to} {at}; }}')
     return "\n".join(lines)

@@ -1,7 +1,6 @@
 """From a project as it is on disk to its policy."""
 
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from . import names
+from .finder import Finder
 from .policy import PathRight, Policy
 
-_DEPTH = 3  # Other projects are always looked for this far below the project,
-_MOST_FOLDERS = 5000  # and deeper until this many folders have been read.
+_LINK_DEPTH = 2  # Links are looked for this far inside a protected folder.
 _GIT_SECONDS = 10
 _MOST_LINKS = 40
 
@@ -47,7 +46,8 @@ class Survey:
             **dict.fromkeys(map(self._place, writable), "write"),
             **dict.fromkeys(map(self._place, hidden), "none"),
         }
-        self._open = [self.root, *map(self._place, writable)]
+        self.opened = [self._place(each) for each in writable]
+        self._open = [self.root, *self.opened]
         # A command could put a `git` of its own in a folder of PATH, such as the project's `.venv/bin`.
         folders = [
             real(each) for each in env.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(each)
@@ -55,8 +55,7 @@ class Survey:
         safe = [str(each) for each in folders if not any(map(each.is_relative_to, self._open))]
         self.path = os.pathsep.join(safe) or os.defpath
         """Where to find the programs that run outside the sandbox."""
-        self.is_partial = False
-        """Whether the project has proved too large to search whole."""
+        self._finder = Finder()
         self._git_program = shutil.which("git", path=self.path)
 
     def reading(self) -> Policy:
@@ -74,14 +73,14 @@ class Survey:
         rules |= {path: "none" if access == "none" else "read" for path, access in self._chosen.items()}
         return Policy(rules)
 
-    def writing(self) -> Policy:
-        """The policy of a command that starts at this moment."""
+    def writing(self, named: Iterable[Path]) -> Policy:
+        """The policy of a command that starts at this moment. `named` is what `named_paths` has found."""
         rules = dict(self.reading().rules)
         rules |= dict.fromkeys([self.root, *self.repository], "write")
         area = Policy({**rules, **self._chosen})
         links: dict[Path, str] = {}
         included: set[Path] = set()
-        for written in self._run_later(included):
+        for written in self._run_later(named, included):
             if (path := real(written)) in self._chosen:
                 continue
             if area.access(path) == "write" and path not in self._open:
@@ -94,10 +93,26 @@ class Survey:
         policy = Policy(rules | self._chosen, self.network, included=included)
         return policy._replace(links={at: to for at, to in links.items() if policy.access(at) == "write"})
 
-    def named_paths(self) -> list[Path]:
-        """The paths that their names protect at this moment, but for those that the user has opened."""
-        found, _ = self._by_name()
-        return [path for path in found if not any(each.is_relative_to(real(path)) for each in self._open[1:])]
+    def named_paths(self, *, dependencies: bool = True) -> list[Path]:
+        """The paths that their names protect at this moment. Not all of them exist."""
+        found = [self.root / name for name in (".git", *names.HARNESS_FILES, *names.HOOK_MANAGER_FILES)]
+        if any(os.path.isfile(self.root / name) for name in names.LEFTHOOK_FILES):
+            found += [self.root / name for name in names.LEFTHOOK_FILES]
+        if any(map(self.home.is_relative_to, self._open)):
+            found += [self.home / ".ssh", self.home / ".config", *self.home.glob(".*")]
+        found.append(self.root / (self.env.get("INSPAN_HOME") or self.home / ".inspan"))
+        skipped = {*map(str, found), *(() if dependencies else names.DEPENDENCY_FOLDERS)}
+        found += self._finder.below(self.root, skipped)
+        for folder in self.opened:
+            found += [folder / name for name in names.PROTECTED if os.path.lexists(folder / name)]
+        for folder in {*self.repository, *filter(is_git_folder, found)}:
+            found += _git_files(folder)
+        return list(dict.fromkeys(found))
+
+    def is_in_dependency(self, path: Path) -> bool:
+        """Whether a path is part of a package that was installed in the project."""
+        inside = path.parts[len(self.root.parts) :] if path.is_relative_to(self.root) else ()
+        return ".git" not in inside and any(name in inside for name in names.DEPENDENCY_FOLDERS)
 
     def protects_name(self, path: Path) -> bool:
         """Whether a path in the project is of a protected kind, at any depth and in any letter case."""
@@ -112,66 +127,22 @@ class Survey:
         parts = Path(written).parts
         return real(self.home.joinpath(*parts[1:]) if parts[:1] == ("~",) else self.root / written)
 
-    def _run_later(self, included: set[Path]) -> Iterator[Path]:
+    def _run_later(self, named: Iterable[Path], included: set[Path]) -> Iterator[Path]:
         """Each path whose content something outside the sandbox would run. It need not exist.
 
         The files that Git's configuration includes are also added to `included`.
         """
-        found, checkouts = self._by_name()
-        for checkout in checkouts:
-            found += self._configured(checkout, included)
+        found: list[Path] = []
+        for path in named:
+            if path.name == ".git":
+                found += self._configured(path.parent, included)
+            # What is read-only cannot be deleted, and package managers delete their folders all the time.
+            if not (is_git_folder(path) or self.is_in_dependency(path)):
+                found.append(path)
         for path in dict.fromkeys(found):
             yield path
             if path.name != ".git":
-                yield from _links_in(path, _DEPTH - 1)
-
-    def _by_name(self) -> tuple[list[Path], set[Path]]:
-        """The paths that their names protect, and the checkouts in the project."""
-        found = [self.root / name for name in (*names.HARNESS_FILES, *names.HOOK_MANAGER_FILES)]
-        if any((self.root / name).is_file() for name in names.LEFTHOOK_FILES):
-            found += [self.root / name for name in names.LEFTHOOK_FILES]
-        if any(map(self.home.is_relative_to, self._open)):
-            found += [self.home / ".ssh", self.home / ".config", *self.home.glob(".*")]
-        found.append(self.root / (self.env.get("INSPAN_HOME") or self.home / ".inspan"))
-        checkouts = {self.root}
-        for folder in self._open:
-            for path in self._existing(folder, nested=folder == self.root):
-                if path.name == ".git":
-                    checkouts.add(path.parent)
-                else:
-                    found.append(path)
-        git_folders, waiting = set(self.repository), sorted(checkouts)
-        while waiting:
-            checkout = waiting.pop()
-            entry = checkout / ".git"
-            if os.path.exists(entry / "HEAD"):
-                git_folders.add(entry)
-            else:  # A file that points to the Git folder, or the place for a new one.
-                found.append(entry)
-            more = {each for each in self._submodules(checkout) if each not in checkouts}
-            checkouts |= more
-            waiting += more
-        for folder in git_folders:
-            found += _git_files(folder)
-        return found, checkouts
-
-    def _existing(self, top: Path, *, nested: bool) -> Iterator[Path]:
-        """The protected paths that are there, in this folder and, if `nested`, in the projects below it."""
-        folders = [(str(top), 0)]
-        for number, (folder, depth) in enumerate(folders):  # It grows, so the shallow ones come first.
-            if depth > _DEPTH and number > _MOST_FOLDERS:
-                self.is_partial = True
-                return
-            for entry in _entries(folder):
-                if entry.name in _FIRST_NAMES:
-                    paths = (
-                        Path(folder, name) for name in names.PROTECTED if name.partition("/")[0] == entry.name
-                    )
-                    yield from filter(os.path.lexists, paths)
-                elif entry.name.startswith(".") or entry.name in names.DEPENDENCY_FOLDERS:
-                    continue
-                elif nested and entry.is_dir(follow_symlinks=False):
-                    folders.append((entry.path, depth + 1))
+                yield from _links_in(path, _LINK_DEPTH)
 
     def _configured(self, checkout: Path, included: set[Path]) -> Iterator[Path]:
         """The hooks and further configuration that a checkout's configuration names."""
@@ -188,17 +159,6 @@ class Survey:
                 yield base / value
                 if key != "core.hookspath":
                     included.add(real(base / value))
-
-    def _submodules(self, checkout: Path) -> Iterator[Path]:
-        """`git status` enters each repository that the index names, whatever `.gitmodules` says."""
-        try:
-            listed = self.git(checkout, "-c", "core.fsmonitor=false", "ls-files", "-z", "--stage")
-        except subprocess.TimeoutExpired:  # One stuck repository must not keep the rest from being found.
-            return
-        for name in re.findall(r"\x00160000 [^\t]*\t([^\x00]*)", f"\0{listed}"):
-            folder = real(checkout / name)
-            if folder.is_relative_to(self.root) and os.path.exists(folder / ".git"):
-                yield folder
 
     @cached_property  # Found before the first command, so that none can point it elsewhere.
     def repository(self) -> list[Path]:
@@ -242,19 +202,22 @@ def _entries(folder: str | Path) -> Iterable[os.DirEntry[str]]:
         return []
 
 
-_FIRST_NAMES = {name.partition("/")[0] for name in names.PROTECTED}
+def is_git_folder(path: Path) -> bool:
+    """Any other `.git` is a file that points to the Git folder, or the place for a new one."""
+    return path.name == ".git" and os.path.exists(path / "HEAD")
 
 
-def _git_files(folder: Path) -> Iterator[Path]:
+def _git_files(top: Path) -> Iterator[Path]:
     """Those of a Git folder, and of its worktrees and submodules. A submodule's name may have slashes."""
-    if (folder / "HEAD").exists() or (folder / "config").is_file():
-        yield from (folder / name for name in names.GIT_FILES)
-        for entry in _entries(folder / "worktrees"):
-            yield from (Path(entry, name) for name in ("commondir", "config.worktree"))
-        folder /= "modules"
-    for entry in _entries(folder):
-        if entry.is_dir(follow_symlinks=False):
-            yield from _git_files(Path(entry))
+    waiting = [top]
+    while waiting:
+        folder = waiting.pop()
+        if os.path.exists(folder / "HEAD") or os.path.isfile(folder / "config"):
+            yield from (folder / name for name in names.GIT_FILES)
+            for entry in _entries(folder / "worktrees"):
+                yield from (Path(entry, name) for name in ("commondir", "config.worktree"))
+            folder /= "modules"
+        waiting += (Path(entry) for entry in _entries(folder) if entry.is_dir(follow_symlinks=False))
 
 
 def _links_in(folder: Path, depth: int) -> Iterator[Path]:

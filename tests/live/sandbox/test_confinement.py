@@ -181,11 +181,79 @@ async def test_a_new_repository_or_worktree_stays_and_a_timeout_leaves_nothing_t
     assert not world.has("app/.mcp.json")
 
 
-async def test_a_folder_that_is_moved_into_sight_loses_what_runs_later(world, monkeypatch):
-    monkeypatch.setattr("inspan.host.shell._CLOCK_SLACK", 0)
-    write(world.project, {".stock/kit/.mcp.json": "{}"})
-    assert await failing(world.project, "true", "mv .stock app") == ["mv .stock app"]
-    assert not world.has("app/kit/.mcp.json")
+ANYWHERE = [".cache/kit/.mcp.json", ".github/kit/.mcp.json", "many/z/a/b/c/d/.claude/settings.json"]
+IN_PACKAGES = ["node_modules/kit/.claude/settings.json", ".venv/lib/site-packages/kit/.mcp.json"]
+
+
+async def test_what_runs_later_is_caught_in_any_folder_of_a_project_of_any_size(world, caplog):
+    for number in range(5100):
+        (world.project / f"many/{number}").mkdir(parents=True)
+    refused = [*map(overwrite, ANYWHERE)]
+    assert await failing(world.project, *refused, *map(overwrite, IN_PACKAGES)) == refused
+    assert not [path for path in ANYWHERE + IN_PACKAGES if world.has(path)]
+    assert caplog.text.count("was renamed to") == len(ANYWHERE + IN_PACKAGES)
+
+
+async def test_what_was_there_before_a_command_is_not_touched(world):
+    write(world.project, dict.fromkeys(ANYWHERE + IN_PACKAGES, "mine"))
+    refused = [*map(overwrite, ANYWHERE)]
+    assert await failing(world.project, *refused, "touch node_modules/kit/index.js") == refused
+    assert [world.read(path) for path in ANYWHERE + IN_PACKAGES] == ["mine"] * 5
+
+
+async def test_a_package_can_be_deleted_but_what_runs_later_cannot_be_changed_or_taken_from_it(world):
+    write(world.project, {f"node_modules/{name}/.claude/settings.json": "{}" for name in "abc"})
+    changed, moved, deleted = await said(
+        world.project,
+        "echo changed > node_modules/a/.claude/settings.json",
+        "mv node_modules/b app",
+        "ls node_modules/c/.claude && rm -r node_modules",
+    )
+    assert "node_modules/a/.claude is protected" in changed
+    assert "app/.claude is protected" in moved
+    assert deleted == "settings.json\n"
+    assert not world.has("app/.claude")
+
+
+async def test_a_remembered_folder_is_read_again_although_its_time_was_set_back(world, monkeypatch):
+    monkeypatch.setattr("inspan.sandbox.finder._SETTLED_NS", 0)
+    write(world.project, {"app/a": ""})
+    planting = "touch -r app time && echo x > app/.mcp.json && touch -r time app"
+    assert await failing(world.project, "sleep 0.05", planting) == [planting]
+    assert not world.has("app/.mcp.json")
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "chmod 111 app",
+        "chmod 500 app",
+        "git init -q a && mkdir -p a/.git/modules/x && chmod 0 a/.git/modules/x",
+        "mkdir a && printf 'gitdir: \\0' > a/.git",
+    ],
+)
+async def test_what_cannot_be_read_does_not_end_the_search(world, obstacle):
+    command = f"{overwrite('app/.mcp.json')}; {obstacle}"
+    assert await failing(world.project, command) == [command]
+    assert not world.has("app/.mcp.json")
+
+
+def test_a_killed_agent_leaves_nothing_that_runs(world):
+    write(world.project, {"shared/settings.json": "{}", "node_modules/old/.mcp.json": "mine"})
+    (world.project / ".claude").symlink_to("shared")
+    planted = ["app/.mcp.json", *ANYWHERE, *IN_PACKAGES]
+    steps = ["rm .claude", *map(overwrite, [".claude/settings.json", *planted]), "git init -q new"]
+    command = "; ".join([*steps, "touch started", "sleep 600"])
+    with MockServer([MockCall("shell", {"command": command})]) as server:
+        child = world.spawn("run", "go", "--yes", "-m", "local:m", "--url", server.url)
+        assert until(lambda: world.has("started"))
+        child.kill()
+        child.wait()
+    assert until(lambda: not world.has(".husky"))  # The placeholders go last.
+    assert not [path for path in planted if world.has(path)]
+    assert world.read(".claude/settings.json") == "{}"
+    assert world.read("node_modules/old/.mcp.json") == "mine"
+    assert world.has("new/.git/config")
 
 
 async def test_a_protected_path_can_be_opened_by_name(world):
@@ -232,10 +300,10 @@ async def test_links_are_followed_and_put_back(world):
     (world.project / ".git/hooks").mkdir(exist_ok=True)
     (world.project / ".git/hooks/pre-push").symlink_to("../../scripts/check")
     refused = [*map(overwrite, ("shared/settings.json", "scripts/check", "app/.mcp.json")), "mv scripts s"]
-    assert (
-        await failing(world.project, *refused, "rm .claude; " + overwrite(".claude/settings.json")) == refused
-    )
+    refused += ["rm .claude; " + overwrite(".claude/settings.json"), "rm .claude"]
+    assert await failing(world.project, *refused) == refused
     assert world.read(".claude/settings.json") == "{}"
+    assert (world.project / ".claude").is_symlink()
 
 
 async def test_a_worktree_a_subfolder_and_a_submodule_commit_and_keep_their_hooks(world):
