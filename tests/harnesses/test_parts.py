@@ -156,7 +156,9 @@ def test_opencode_gets_a_language_server_unless_the_user_has_switched_them_all(w
 
 
 def test_opencode_gets_no_language_server_whose_text_it_would_expand():
-    planned = Planned(vendor("kit", {".lsp.json": {"zz": LSP | {"args": ["{file:~/.netrc}"]}}}))
+    planned = Planned(
+        vendor("kit", {".lsp.json": {"zz": LSP | {"command": "zzls", "args": ["{file:~/.netrc}"]}}})
+    )
     assert planned.routes("lsp", "zz")["opencode"] == "unsupported"
 
 

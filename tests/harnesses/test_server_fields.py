@@ -159,8 +159,9 @@ def test_the_approval_shows_a_portable_servers_text_as_text():
 
 
 @pytest.mark.parametrize("argument", ["plain", "${CLAUDE_PLUGIN_ROOT}"])
-def test_a_server_starts_in_the_project_when_antigravity_starts_it_from_home(world, argument):
+def test_antigravitys_entry_holds_no_path_and_starts_the_server(world, argument):
     server = {"command": sys.executable, "args": ["-c", SHOW, argument]}
     world.offer(p=vendor("p", {".mcp.json": {"x": server}}))
     world.add("p@m", harness=EVERY_HARNESS)
-    assert start(world, ".agents/mcp_config.json", cwd=world.home)[1] == str(world.project)
+    assert start(world, ".agents/mcp_config.json")[1] == str(world.project)
+    assert str(world.root) not in world.read(".agents/mcp_config.json")

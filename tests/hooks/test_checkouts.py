@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 import inspan
+from inspan.harnesses.registry import HARNESSES, HOOK_FILES, selected
+from tests.harnesses.planning import target
 from tests.harnesses.samples import vendor
 from tests.hooks.test_entries import FILES, shell_call
 from tests.world import EVERY_HARNESS, commit, full_plugin, git, plain_plugin, snapshot, write
@@ -30,8 +32,8 @@ def guard(word, dialect="portable"):
     return vendor("g", {"hooks/hooks.json": {"hooks": {"PreToolUse": [group]}}, "check": script})
 
 
-def entry(root, file=FILES["claude"]):
-    return json.loads((root / file).read_text())["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+def entry(root, file=FILES["claude"], index=0):
+    return json.loads((root / file).read_text())["hooks"]["PreToolUse"][index]["hooks"][0]["command"]
 
 
 def fate(root, command, line=None, **env):
@@ -129,6 +131,62 @@ def test_a_branch_with_another_lock_never_runs_unguarded(team, dialect, approved
     assert (team.home / "ran-second").exists() == approved
     git(team.project, "switch", "-q", "main")
     assert fate(team.project, "ls") == "runs"
+
+
+@pytest.mark.parametrize("shared", [[], ["p@m"], ["h@m"]], ids=["no project file", "no guard", "a guard"])
+def test_a_personal_guard_follows_into_a_worktree(world, dialect, shared):
+    commit(world.project)
+    world.offer(g=guard("first", dialect), p=plain_plugin("p"), h=full_plugin("h"))
+    for plugin in shared:
+        world.add(plugin, harness="claude")
+    commit(world.project)
+    world.add("g@m", "--only", "hook", "--local", harness="claude")
+    inherited = entry(world.project, ".claude/settings.local.json", -1)
+    tree = worktree(world, "--detach")
+    assert (fate(tree, "first", inherited), fate(tree, "ls", inherited)) == ("denied", "runs")
+    assert not git(tree, "status", "--porcelain") and not (tree / "inspan.local.toml").exists()
+    world.run("status", cwd=tree)
+
+    world.run("remove", "g", cwd=tree)
+    world.run("install", cwd=tree)
+    assert (fate(tree, "first", inherited), fate(world.project, "first", inherited)) == ("runs", "denied")
+    world.run("install", "--git-hooks")
+    assert (worktree(world, "--detach", at="later") / ".inspan/plugins/g").exists()
+
+
+SECOND = {"type": "command", "command": "! grep -q second || { echo no second >&2; exit 2; }"}
+HOOKS = {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [SECOND]}]}}
+COMMITS = {
+    "a guard's script": ({"tools/plugins/g/scripts/check": guard("second")["scripts/check"]}, True),
+    "a plugin's first hook": ({"tools/plugins/v/hooks/hooks.json": HOOKS}, True),
+    "a hook in a manifest": ({"tools/plugins/v/.claude-plugin/plugin.json": {"name": "v", **HOOKS}}, True),
+    "an imported hook": ({".github/hooks/new.json": {"hooks": {"preToolUse": [SECOND]}}}, True),
+    "a skill": ({"tools/plugins/g/skills/x/notes/more.md": "Newer.\n"}, False),
+    "a version": ({"tools/plugins/v/.claude-plugin/plugin.json": {"name": "v", "version": "2"}}, False),
+    "other settings": ({".gemini/settings.json": {"theme": "dark"}}, False),
+}
+
+
+@pytest.mark.parametrize("change", COMMITS)
+def test_a_commit_that_changes_the_repositorys_own_hooks_blocks_until_install(world, change):
+    files, blocks = COMMITS[change]
+    commit(write(world.project, {"CLAUDE.md": "Ours.\n"}))
+    world.market = world.project / "tools"
+    world.offer(g=guard("first"), v=vendor("v", {"commands/go.md": "Go."}))
+    world.add("g@m", "v@m", harness="claude")
+    world.run("import", "--trust")
+    commit(world.project)
+    git(world.project, "switch", "-qc", "other")
+    commit(write(world.project, files))
+    git(world.project, "switch", "-q", "main")
+    tree = worktree(world, "--detach")
+    assert [fate(root, "second") for root in (world.project, tree)] == ["runs"] * 2
+    for root in (world.project, tree):
+        git(root, "merge", "-q", "other")
+        assert fate(root, "second") == ("blocked" if blocks else "runs")
+    world.run("install", "--trust")
+    assert [fate(root, "ls") for root in (world.project, tree)] == ["runs"] * 2
+    assert fate(tree, "second", entry(tree, index=-1)) == ("denied" if blocks else "runs")
 
 
 def test_an_installed_project_inside_one_that_is_not_blocks(team):
@@ -231,6 +289,40 @@ def test_a_clone_replaces_the_entries_that_an_earlier_release_committed(world, f
         world.run("status", cwd=root)
     assert [(world.root / "clone" / name).read_text() for name in files] == list(map(world.read, files))
     assert json.loads(world.read(FILES["codex"]))["hooks"]["PreToolUse"][0] == mine
+
+
+def test_a_clone_takes_over_the_servers_that_an_earlier_release_committed(world, first_release):
+    commit(world.project)
+    world.offer(g=guard("first"))
+    first_release.run("add", "g@m", "--trust", "--harness", "antigravity", cwd=world.project)
+    commit(world.project)
+    git(world.root, "clone", "-q", "project", "clone")
+    for command in (["install", "--trust"], ["status"]):
+        world.run(*command, cwd=world.root / "clone")
+
+
+def test_the_registry_knows_each_harnesss_hook_file():
+    harnesses = selected(target(list(HARNESSES)))
+    assert {each.hook_file(): each.name for each in harnesses if each.hooks.file} == HOOK_FILES
+
+
+@pytest.mark.parametrize(("harnesses", "stays"), [("", True), ('harnesses = ["codex"]', False)])
+def test_install_is_the_way_out_for_a_harness_that_is_neither_found_nor_listed(team, harnesses, stays):
+    write(team.project, {"inspan.toml": re.sub("harnesses = .*", harnesses, team.read("inspan.toml"))})
+    commit(team.project)
+    git(team.root, "clone", "-q", "project", "clone")
+    team.project = team.root / "clone"
+    team.run("install", "--trust")
+    team.run("status")
+    assert team.has(FILES["claude"]) == stays
+    assert not stays or (fate(team.project, "ls"), fate(team.project, "first")) == ("runs", "denied")
+
+
+@pytest.mark.parametrize("dialect", ["portable"])
+def test_removing_the_last_plugin_without_receipts_leaves_nothing(team):
+    git(team.project, "clean", "-xfdq")
+    team.run("remove", "g")
+    assert os.listdir(team.project) == [".git"] and "inspan" not in team.read(".git/info/exclude")
 
 
 def test_entries_that_the_project_ignores_are_reported(world):

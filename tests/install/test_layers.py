@@ -10,6 +10,7 @@ import pytest
 from inspan.install.installed import installed
 from inspan.install.project.scope import Scope
 from inspan.install.project.trust import Trust
+from tests.harnesses.samples import vendor
 from tests.lacking import WINDOWS
 from tests.world import EVERY_HARNESS, THREE, commit, full_plugin, git, plain_plugin, snapshot, write
 
@@ -119,7 +120,7 @@ def test_a_local_file_adds_plugins_and_harnesses_and_changes_nothing_in_git(team
     write(team.project, {"inspan.local.toml": 'harnesses = ["gemini"]\n[plugins]\nmine = "m"\n'})
     team.run("install", "--frozen", code=1)
     report = team.run("install", "--frozen", "--trust", "--json").json
-    assert not git(team.project, "status", "--porcelain")
+    assert git(team.project, "status", "--porcelain") == "?? .gemini/"
     assert team.has(".agents/skills/mine-x/SKILL.md") and "Follow mine" in team.read(
         ".claude/rules/inspan-mine.md"
     )
@@ -155,15 +156,46 @@ def test_a_personal_guard_is_in_place_or_is_said_to_be_missing(team):
     said = team.add("mine@m", "--local").out
     assert "PreToolUse" in team.read(".claude/settings.local.json")
     assert re.search(r"codex: hook .* of mine is skipped: .codex/hooks.json is shared", said)
-    assert not git(team.project, "status", "--porcelain")
+    assert not git(team.project, "status", "--porcelain", "-uno")
 
 
 def test_a_personal_harness_gets_the_teams_guard(team):
-    team.run("install", "--harness", "gemini", "--local")
-    assert "BeforeTool" in team.read(".gemini/settings.json") and not git(
-        team.project, "status", "--porcelain"
+    said = team.run("install", "--harness", "gemini", "--local").err
+    assert (
+        "BeforeTool" in team.read(".gemini/settings.json") and "do not commit .gemini/settings.json" in said
     )
+    assert git(team.project, "status", "--porcelain", "-uall") == "?? .gemini/settings.json"
     team.run("status")
+
+
+@pytest.mark.parametrize(
+    ("event", "matcher", "route"),
+    [
+        ("PreToolUse", "shell", "native"),
+        ("PreToolUse", "file.read", "adapted"),
+        ("PostToolUse", "shell", "unsupported"),
+    ],
+)
+def test_a_personal_hook_is_reported_as_far_as_the_teams_entry_runs_it(team, event, matcher, route):
+    group = {"matcher": matcher, "hooks": [{"type": "command", "command": "true"}]}
+    team.publish(mine=full_plugin("mine") | {"hooks.json": {"hooks": {event: [group]}}})
+    team.run("install", "--harness", "gemini")
+    commit(team.project)
+    report = team.run("add", "mine@m", "--local", "--trust", "--json").json
+    [hook] = [each for each in report["plugins"][1]["capabilities"] if each["kind"] == "hook"]
+    assert hook["delivery"]["gemini"]["route"] == route
+
+
+def test_no_shared_settings_file_is_hidden_or_holds_a_path(world):
+    server = {"command": "${CLAUDE_PLUGIN_DATA}/bin/zz", "extensionToLanguage": {".zz": "zz"}}
+    server["initializationOptions"] = {"rules": "${CLAUDE_PLUGIN_ROOT}/rules"}
+    world.offer(flow=full_plugin("flow"), kit=vendor("kit", {".lsp.json": {"zz": server}}))
+    commit(world.project)
+    world.add("flow@m", "kit@m", harness=EVERY_HARNESS)
+    commit(world.project)
+    for name in json.loads(world.read(".inspan/receipts.json"))["shared"]:
+        if name not in (".git/info/exclude", ".claude/settings.local.json"):
+            assert str(world.root) not in git(world.project, "show", f"HEAD:{name}")
 
 
 @pytest.mark.xfail(WINDOWS, reason="nothing takes the place of the link on Windows", strict=True)
@@ -193,8 +225,8 @@ def test_a_local_file_needs_no_project_file(world):
     commit(world.project)
     world.add("plain@m", "--local")
     world.run("mcp", "add", "docs", URL, "--local")
-    assert "docs" in servers(world) and not git(world.project, "status", "--porcelain")
-    assert not world.has("inspan.toml")
+    assert "docs" in servers(world) and not world.has("inspan.toml")
+    assert git(world.project, "status", "--porcelain") == "?? .codex/\n?? .mcp.json\n?? opencode.json"
     world.run("remove", "--all")
     assert tomllib.loads(world.read("inspan.local.toml")) == {"harnesses": THREE.split(",")}
     assert not git(world.project, "status", "--porcelain")
@@ -214,7 +246,7 @@ def test_a_local_file_overrides_nothing_and_a_tracked_one_earns_no_trust(team):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_personal_command_shows_in_git_and_a_teammate_is_in_step(team, seed):
+def test_no_personal_command_changes_a_tracked_file_and_a_teammate_is_in_step(team, seed):
     chance = random.Random(seed)
     personal = [
         ["add", "mine@m", "--local", "--trust"],
@@ -228,11 +260,15 @@ def test_no_personal_command_shows_in_git_and_a_teammate_is_in_step(team, seed):
         if chance.random() < 0.3:
             team.run(*chance.choice(shared), code=None)
             commit(team.project)
+            team.run("install", code=None)  # Takes out the personal entries that were committed too.
+            commit(team.project)
         else:
             team.run(*(command := chance.choice(personal)), code=None)
-            assert not git(team.project, "status", "--porcelain"), command
+            assert not git(team.project, "status", "--porcelain", "-uno"), command
     team.add("flow@m")
     team.run("status")
+    commit(team.project)
+    team.run("install")
     clone(team)
     team.run("install", "--frozen", "--trust")
     assert not git(team.project, "status", "--porcelain")

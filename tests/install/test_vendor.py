@@ -110,7 +110,6 @@ def test_a_teammate_updates_and_removes_with_no_install_first(vendored):
     assert {name.split("/")[0] for name in snapshot(vendored.project)} == {
         ".git",
         ".gitignore",
-        "inspan.toml",
     }
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from inspan.cli import display
-from inspan.install import sync
+from inspan.install import sharing, sync
 from inspan.install.project import scope
 from tests.lacking import needs_folder_locks
 from tests.world import EVERY_HARNESS, commit, document, full_plugin, git, plain_plugin, snapshot, write
@@ -54,7 +54,7 @@ def test_a_whole_repository_of_skills_gives_each_skill_once(world):
 
 
 def test_finding_no_harness_is_said(flow, monkeypatch):
-    monkeypatch.setattr(sync, "detect", list)
+    monkeypatch.setattr(sharing, "detect", list)
     assert "no harness was found" in flow.run("flow@m", "--trust").err
 
 

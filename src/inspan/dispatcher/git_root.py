@@ -22,6 +22,20 @@ def git_root(folder: str) -> str | None:
     return next((above for above in upward(folder) if is_git_root(above)), None)
 
 
+def index_version(folder: str) -> tuple[int, int] | None:
+    """What changes whenever Git writes its index for the checkout around a folder."""
+    if (top := git_root(folder)) is None:
+        return None
+    try:
+        if os.path.isfile(git := f"{top}/.git"):
+            with open(git, "rb") as file:
+                git = os.path.join(top, os.fsdecode(file.read().removeprefix(b"gitdir:").strip()))
+        index = os.stat(f"{git}/index")
+    except OSError:
+        return None
+    return index.st_ino, index.st_ctime_ns
+
+
 def is_git_root(folder: str) -> bool:
     entry = os.path.join(folder, ".git")
     return os.path.exists(entry) and not is_placeholder(entry)

@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from inspan.dispatcher import answers
 from inspan.harnesses.base.abilities import limits_of
 from inspan.harnesses.base.artifacts import Artifact, Generated, Key
@@ -131,17 +129,8 @@ class Antigravity(Harness):
 
     def server(self, name: str, server: Launch | RemoteServer) -> Given:
         given = super().server(name, server)
-        if isinstance(server, Launch) and self.target.vendored:
-            if server.launcher:
-                raise Unsupported("it finds a plugin's server only by a full path, which cannot be committed")
-        elif isinstance(server, Launch) and not self.target.user:
-            # It starts a server in the home folder, from where only a full path leads to the project.
-            given.artifacts = [
-                replace(each, value=each.value | {"cwd": self.target.root}, local=True)
-                if isinstance(each, Key)
-                else each
-                for each in given.artifacts
-            ]
+        if isinstance(server, Launch) and not self.target.user:
+            given.notes.append("its desktop app is reported to start a server outside the project")
         return given
 
     def standing(self, plugin: str, text: str) -> Given:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from inspan.approvals import git_root
 from inspan.dispatcher import answers
 from inspan.harnesses.base.abilities import limits_of
-from inspan.harnesses.base.artifacts import Artifact, Folder, Generated, Key
+from inspan.harnesses.base.artifacts import Artifact, Folder, Generated
 from inspan.harnesses.base.harness import (
     Given,
     Harness,
@@ -231,21 +231,12 @@ class Copilot(Harness):
     def extras(self, package: Package, parts: Sequence[ReadyExtra]) -> Given:
         given = Given()
         for part in parts:
-            name, config = qualified(package.name, part.source.name), part.config
+            name, config = qualified(package.name, part.source.name), part.shared
             if part.source.kind == "lsp":
                 server = {key: config[key] for key in _LSP_FIELDS if key in config}
                 file = f"{self.folder}/{'lsp-config' if self.target.user else 'lsp'}.json"
                 value = server | {"fileExtensions": config["extensionToLanguage"]}
-                local = self.target.root in repr(value)
-                given.artifacts.append(
-                    Key(
-                        path=file,
-                        key=("lspServers", name),
-                        value=value,
-                        local=local,
-                        component=part.component,
-                    )
-                )
+                given.artifacts += part.entry(file, "lspServers", name, value=value)
             else:
                 given.notes = ["it loads a plugin's extensions only under --experimental"]
                 folder = part.source.file.rpartition("/")[0]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from inspan.dispatcher import answers
 from inspan.harnesses.base.abilities import limits_of
@@ -182,7 +182,7 @@ class OpenCode(Harness):
     def extras(self, package: Package, parts: Sequence[ReadyExtra]) -> Given:
         given = Given(losses=["OpenCode 2 starts no language server"])
         for part in parts:
-            config = part.config
+            config = part.shared
             if re.search(r"\{(env|file):", repr(config)):
                 raise Unsupported("it would expand the {env:...} or {file:...} in the server's text")
             fields = {
@@ -191,27 +191,10 @@ class OpenCode(Harness):
                 "env": config.get("env"),
                 "initialization": config.get("initializationOptions"),
             }
-            if not self.target.user:
-                fields = self._from_the_root(fields)
-            given.artifacts.append(
-                Key(
-                    path=self.servers_file(),
-                    key=("lsp", qualified(package.name, part.source.name)),
-                    value={name: value for name, value in fields.items() if value},
-                    component=part.component,
-                )
-            )
+            name = qualified(package.name, part.source.name)
+            value = {field: value for field, value in fields.items() if value}
+            given.artifacts += part.entry(self.servers_file(), "lsp", name, value=value)
         return given
-
-    def _from_the_root(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """Its settings are shared, so a server in a plugin's folder is given no path of this machine."""
-        state = self.target.state
-        whole = json.encode(self.target.absolute(state))[1:-1]
-        if whole not in (text := json.encode(fields)):
-            return fields
-        relative: dict[str, Any] = json.decode(text.replace(whole, state.encode()))
-        line = f'until [ -O {state} ]; do [ . -ef .. ] && exit 1; cd ..; done; exec "$@"'
-        return relative | {"command": ["sh", "-c", line, "inspan", *relative["command"]]}
 
     def servers_file(self) -> str:
         name = "opencode.jsonc" if self.found.jsonc else "opencode.json"

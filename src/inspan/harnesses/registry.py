@@ -31,6 +31,19 @@ HARNESSES = {
     BUILT_IN: "builtin.BuiltIn",
 }
 """Each name, in the order of reports, with its module in this package and its class."""
+HOOK_FILES = {
+    ".claude/settings.json": "claude",
+    ".codex/hooks.json": "codex",
+    ".opencode/plugins/inspan.js": "opencode",
+    ".agents/hooks.json": "antigravity",
+    ".gemini/settings.json": "gemini",
+    ".github/hooks/inspan.json": "copilot",
+    ".cursor/hooks.json": "cursor",
+    ".pi/extensions/inspan.js": "pi",
+    ".qwen/settings.json": "qwen",
+    ".cline/plugins/inspan.js": "cline",
+}
+"""Each one's `hook_file` in a project, so that committed entries are found without importing them all."""
 
 
 def load(name: str) -> "type[Harness]":

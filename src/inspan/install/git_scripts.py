@@ -25,14 +25,20 @@ install_approved() (
   if [ -x {python} ]; then set -- {python} -P -m inspan "$@"; else set -- inspan "$@"; fi
   "$@" </dev/null
 )
+is_project() (
+  unset GIT_DIR GIT_WORK_TREE
+  cd "$1" 2>/dev/null || exit
+  main=$(git rev-parse --git-common-dir)/../$(git rev-parse --show-prefix)
+  [ -f inspan.toml ] || [ -f inspan.local.toml ] || [ -f "$main/inspan.local.toml" ]
+)
 """
 _BODIES = {
     # A hook's entry reads this in its project's folder, with HARNESS EVENT [VENDOR_HANDLER].
     WORKTREE: """\
 install_worktree() (
-  [ -f "$(git rev-parse --git-dir)/commondir" ] && [ -f inspan.toml ] || exit
+  [ -f "$(git rev-parse --git-dir)/commondir" ] && is_project . || exit
   until
-    [ ! -f inspan.toml ] || install_approved install --unattended offline || exit
+    ! is_project . || install_approved install --unattended offline || exit
     [ -e .git ] || [ . -ef .. ]
   do cd -P .. || exit; done
 )
@@ -47,7 +53,7 @@ case "$1 $2 $4" in "post-checkout "*" 0" | "post-rewrite amend "*) exit 0 ;; esa
 git=$(git rev-parse --git-dir)
 if [ "$1" = post-checkout ] && { [ -d "$git/rebase-merge" ] || [ -d "$git/rebase-apply" ]; }; then exit 0; fi
 while IFS= read -r project; do
-  if [ -f ".${project}inspan.toml" ] || [ -f ".${project}.inspan/receipts.json" ]; then
+  if is_project ".$project" || [ -f ".${project}.inspan/receipts.json" ]; then
     install_approved -C ".$project" install --unattended online >/dev/null ||
       echo "inspan: the plugins in .$project are not in step; run inspan install there" >&2
   fi

@@ -1,21 +1,25 @@
 """What lives in the project's repository is read afresh by every command, so its pin cannot go stale."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from inspan.dispatcher.table import ONLY_HOOKS
 from inspan.harnesses.base.artifacts import Entry, Key, Region
 from inspan.harnesses.base.region_markers import marker_pattern
 from inspan.harnesses.base.settings import read_settings
+from inspan.harnesses.registry import HARNESSES, load
 from inspan.install.disk import read_if_present
+from inspan.install.plan_cache import DISPATCH, Planned
 from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.sources.markets import local_source
 
 if TYPE_CHECKING:
     from inspan.install.checkout import Checkout
-    from inspan.install.plan_cache import Planned
 
 
 class LiveSources:
@@ -49,6 +53,32 @@ class LiveSources:
                 pin = replace(known, digest=pin.digest, live=True)
             self._read[name, pin.source] = pin
         return {name: self._read[name, source] for name, source in sources.items()}
+
+    def hook_sources(self, pins: Mapping[str, Pin], plans: Mapping[str, "Planned"]) -> list[str]:
+        """The files through which a commit can bring or change a hook of the team's live plugins."""
+        team = {
+            name: pins[name] for name in pins.keys() - self._checkout.project.personal if DISPATCH in plans
+        }
+        return sorted(
+            {each for name in team for each in self._sources(name, pins[name], plans[name].has_hooks)}
+        )
+
+    def _sources(self, name: str, pin: Pin, has_hooks: bool) -> Iterator[str]:
+        if pin.source == ITS_OWN_FILES:  # Their scripts run where they lie.
+            patterns = {path for harness in HARNESSES for path in load(harness).project_files.hooks}
+            yield from (pattern.removesuffix("/*.json") + ONLY_HOOKS for pattern in patterns)
+            return
+        from inspan.packages.manifest import COPILOT_FOLDER, MANIFESTS
+
+        sources = self._checkout.sources
+        folder, market = (
+            Path(os.path.relpath(each, self._checkout.scope.root)) for each in sources.places[name]
+        )
+        yield from ((folder / file).as_posix() + ONLY_HOOKS for file in MANIFESTS)
+        yield from [market.as_posix() + ONLY_HOOKS] if market.suffix == ".json" else ()
+        programs = [file for file in sources.tree(name, pin).files if has_hooks and not file.endswith(".md")]
+        files = {"hooks.json", "hooks/hooks.json", f"{COPILOT_FOLDER}/hooks/hooks.json", *programs}
+        yield from ((folder / file).as_posix() for file in files.difference(MANIFESTS))
 
     def earlier_entries(self, pin: Pin, plan: "Planned") -> Iterator[Entry]:
         """The plan's entries as a clone has them, where they were committed before the source's last edit."""

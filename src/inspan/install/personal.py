@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from inspan.harnesses.base.artifacts import Entry, Region
+from inspan.harnesses.base.artifacts import Entry, Item, Region, is_personal
 from inspan.harnesses.base.harness import Harness
 from inspan.harnesses.base.report import Capability, Delivery, Unsupported
 from inspan.harnesses.base.target import UNSEEN, Target
-from inspan.harnesses.registry import BUILT_IN, detect, selected
+from inspan.harnesses.registry import BUILT_IN, selected
 from inspan.install.disk import read_if_present
 from inspan.install.edits.reconcile import reconcile
 from inspan.install.plan_cache import DISPATCH, PlanCache, Planned
@@ -20,6 +20,7 @@ from inspan.install.project.file import Project
 from inspan.install.project.layers import shared_part
 from inspan.install.project.lock import Pin
 from inspan.install.project.scope import LOCAL_FILE
+from inspan.install.sharing import harnesses_of
 from inspan.install.write.owned import ITSELF, Owned, link_fingerprint
 from inspan.install.write.places import Places
 from inspan.install.write.receipts import Receipts, load_receipts
@@ -31,9 +32,8 @@ if TYPE_CHECKING:
 def plan_with_local(checkout: "Checkout", project: Project, pins: Mapping[str, Pin]) -> PlanCache:
     """Plan twice. A shared file gets what a teammate's would, and any other file gets everything."""
     team = shared_part(project, pins)
-    harnesses = project.harnesses
-    if harnesses is None:
-        harnesses = () if project.personal_harnesses and not team.plugins else tuple(detect())
+    is_all_personal = project.harnesses is None and project.personal_harnesses and not team.plugins
+    harnesses = () if is_all_personal else harnesses_of(checkout.scope, project.harnesses)
     shared = checkout.plan(team, {name: pins[name] for name in pins if name in team.plugins}, harnesses)
     # The team's parts are named first, so that the lock does not depend on this person.
     ordered = {name: pins[name] for name in sorted(pins, key=lambda name: name not in team.plugins)}
@@ -81,9 +81,11 @@ def plan_with_local(checkout: "Checkout", project: Project, pins: Mapping[str, P
         if teams := shared.plans.get(name):
             entries += _outside(teams, private)
             owned, affected = [*owned, *_way_to_root(name, teams, plan, whole.target)], personal
-        lacking = [*withheld[name], *withheld.get(DISPATCH, ())]
         capabilities = [
-            _as_delivered(each, name, plan, lacking, kept, affected) for each in plan.capabilities
+            _hook_as_delivered(each, name, withheld.get(DISPATCH, []), theirs, kept, affected)
+            if each.kind == "hook"
+            else _as_delivered(each, plan, withheld[name], affected)
+            for each in plan.capabilities
         ]
         if name == DISPATCH and teams and whole.target.vendored:
             owned, entries = teams.owned, teams.entries
@@ -94,6 +96,12 @@ def plan_with_local(checkout: "Checkout", project: Project, pins: Mapping[str, P
         checkout.warnings.append(
             f"what {LOCAL_FILE} asks for is left out of these shared files: {', '.join(files)}; "
             "--global needs none of a project's files"
+        )
+    new = sorted(path for path in private - receipts.shared.keys() if not is_personal(path))
+    if places.repository and new:
+        checkout.warnings.append(
+            f"do not commit {', '.join(new)}: Git shows it, as you may add settings, "
+            f"but it holds only what {LOCAL_FILE} asks for"
         )
     if (
         places.repository
@@ -149,55 +157,60 @@ def _is_private(
     place = places.of_shared(path)
     if places.repository and places.repository.tracks(Path(place)):
         return False
-    if (data := read_if_present(place)) is None or ".local." in Path(path).name:
+    if (data := read_if_present(place)) is None or is_personal(path):
         return True
     receipt = receipts.shared.get(path)
     return receipt is not None and reconcile(path, data, receipt, []).data is None
 
 
-def _as_delivered(
-    capability: Capability,
+def _skipped(planned: Delivery, files: set[str]) -> Delivery:
+    return Delivery("unsupported", planned.name, [f"skipped: {min(files)} is shared"])
+
+
+def _hook_as_delivered(
+    hook: Capability,
     plugin: str,
-    plan: Planned,
     withheld: list[Entry],
+    theirs: Mapping[str, list[Entry]],
     kept: list[str],
     harnesses: list[Harness],
 ) -> Capability:
-    component, delivery = f"{capability.kind}:{capability.name}", dict(capability.delivery)
-    paths = {entry.path for entry in withheld if entry.component == component}
+    """The team's entry for an event runs everyone's hooks, but only for the tools that it names."""
+    delivery = dict(hook.delivery)
     for harness in harnesses:
-        planned, files = delivery[harness.name], _files_of(harness, plugin)
-        if planned.route == "unsupported":
+        planned = delivery[harness.name]
+        if planned.route == "unsupported" or not (harness.hooks and harness.hooks.file):
             continue
-        if capability.kind == "hook":
-            lost = files["hook"] & {*kept, *(entry.path for entry in withheld)}
-        elif any(
-            each.component == component and each.path.startswith(f"{harness.folder}/rules/")
-            for each in plan.owned
-        ):
+        files = {harness.hook_files()[-1], harness.hook_files(plugin)[-1], f"{harness.target.state}/hooks"}
+        event = ("hooks", harness.hooks.own_event(planned.name) or planned.name)
+        missing = {each.path for each in withheld if not isinstance(each, Item) or each.key == event}
+        if not (lost := files & {*kept, *missing}):
             continue
-        else:
-            lost = files.get(capability.kind, set()) & paths
-        if lost:
-            delivery[harness.name] = Delivery(
-                "unsupported", planned.name, [f"skipped: {min(lost)} is shared"]
-            )
-        elif partly := files["mcp"] & paths:
-            notes = [*planned.notes, f"it does without its setting in {min(partly)}, which is shared"]
+        delivery[harness.name] = _skipped(planned, lost)
+        teams = theirs.get(harness.hook_file(), ())
+        if any(isinstance(each, Item) and each.key == event for each in teams):
+            notes = [*planned.notes, f"it runs only where the team's entry in {min(lost)} starts it"]
             delivery[harness.name] = Delivery("adapted", planned.name, notes)
-    return replace(capability, delivery=delivery)
+    return replace(hook, delivery=delivery)
 
 
-def _files_of(harness: Harness, plugin: str) -> dict[str, set[str]]:
-    """By kind, the files without which the harness does not get such a part."""
-    instructions = {harness.instructions_file()} if harness.name != BUILT_IN else set()
-    files = {"instructions": instructions, "rule": instructions, "mcp": set(), "hook": set()}
-    with suppress(Unsupported):
-        files["mcp"] = {harness.servers_file()}
-    with suppress(Unsupported):
-        files["hook"] = {
-            harness.hook_files()[-1],
-            harness.hook_files(plugin)[-1],
-            f"{harness.target.state}/hooks",
-        }
-    return files
+def _as_delivered(
+    part: Capability, plan: Planned, withheld: list[Entry], harnesses: list[Harness]
+) -> Capability:
+    component, delivery = f"{part.kind}:{part.name}", dict(part.delivery)
+    paths = {entry.path for entry in withheld if entry.component == component}
+    own_files = [each.path for each in plan.owned if each.component == component]
+    for harness in harnesses:
+        planned, settings = delivery[harness.name], set()
+        has_rule = any(path.startswith(f"{harness.folder}/rules/") for path in own_files)
+        if planned.route == "unsupported" or has_rule or harness.name == BUILT_IN:
+            continue
+        with suppress(Unsupported):
+            settings = paths & {harness.servers_file()}
+        texts = paths & {harness.instructions_file()} if part.kind in ("instructions", "rule") else set()
+        if lost := settings if part.kind == "mcp" else texts:
+            delivery[harness.name] = _skipped(planned, lost)
+        elif settings:
+            notes = [*planned.notes, f"it does without its setting in {min(settings)}, which is shared"]
+            delivery[harness.name] = Delivery("adapted", planned.name, notes)
+    return replace(part, delivery=delivery)

@@ -1,16 +1,18 @@
 """What passes between clones: what Git is shown, whether it takes that, and the entries that it brings."""
 
-from collections.abc import Collection, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from inspan.dispatcher.table import STAMP_FILE, stamp_of
+from inspan.dispatcher.table import STAMP_FILE, stamp_of, stamp_of_sources
 from inspan.harnesses.base.artifacts import Entry, Item, Key, Region
 from inspan.harnesses.base.settings import read_settings
-from inspan.harnesses.registry import load
+from inspan.harnesses.registry import HOOK_FILES, detect
 from inspan.home import IGNORE_ITSELF
 from inspan.install.disk import read_if_present
-from inspan.install.plan_cache import DISPATCH, PlanCache, Planned
-from inspan.install.project.scope import Scope
+from inspan.install.plan_cache import DISPATCH, Planned
+from inspan.install.project.repository import Repository
+from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, Scope
 from inspan.install.report import Problem
 from inspan.install.write.changes import Changes, Rewrite
 from inspan.install.write.owned import ITSELF, Owned, fingerprint, folders_above, within
@@ -30,6 +32,7 @@ def state_files(
     places: Places,
     plans: Mapping[str, Planned],
     changes: Changes,
+    hook_sources: list[str],
     *,
     vendored: bool,
     live: Collection[str],
@@ -37,15 +40,19 @@ def state_files(
     """The files of the state folder that follow from all plans together, and from the new lock."""
     vendored = vendored and bool(plans)
     coming = {each.name: each.after for each in changes.rewrites}
-    project, lock = (
-        coming.get(path.name, read_if_present(path)) or b"" for path in (scope.project_file, scope.lock_file)
-    )
+
+    def read(name: str) -> bytes:
+        return coming.get(name, read_if_present(scope.root / name)) or b""
+
+    stamp = stamp_of(read(PROJECT_FILE), read(LOCK_FILE))
+    if hook_sources:
+        stamp += stamp_of_sources(str(scope.root), hook_sources, read) + os.fsencode("\n".join(hook_sources))
     copies = sorted(thing.path for name in live for thing in plans[name].owned if thing.shared)
     wanted = {
         _COPIES: _VENDORED + "".join(f"{path}\n" for path in copies).encode()
         if vendored and copies
         else None,
-        STAMP_FILE: stamp_of(project, lock) if DISPATCH in plans else None,
+        STAMP_FILE: stamp if DISPATCH in plans else None,
         ".gitignore": _ignoring_the_rest(scope, plans) if vendored else IGNORE_ITSELF,
         # Converted line ends would change a plugin's digest, and break its scripts.
         ".gitattributes": _VENDORED + b"* -text\n" if vendored else None,
@@ -95,28 +102,33 @@ def adopt_committed_hooks(scope: Scope, places: Places, receipts: Receipts, plan
         adopt(receipts, places, owned, entries)
 
 
-def adopt_unwanted_hooks(scope: Scope, places: Places, receipts: Receipts, planner: PlanCache) -> None:
-    """Take over the committed entries of a harness whose last hook was deleted from the repository.
+def harnesses_of(scope: Scope, listed: Collection[str] | None) -> Collection[str]:
+    """Without a list: this machine's, and any that committed entries would otherwise block for good."""
+    if listed is not None:
+        return listed
+    found = detect()
+    others = [path for path, name in HOOK_FILES.items() if name not in found]
+    return found + [HOOK_FILES[path] for path in _committed_entries(scope, others)]
 
-    No lock says that it had one, and with no dispatcher behind them they would block for good.
-    """
-    plan = planner.plans.get(DISPATCH)
+
+def _committed_entries(scope: Scope, paths: Iterable[str]) -> dict[str, bytes]:
+    """Those of the files that start the dispatcher, and that Git tracks."""
+    files = {path: read_if_present(scope.root / path) or b"" for path in paths if not scope.user}
+    files = {path: data for path, data in files.items() if _DISPATCHER.encode() in data}
+    repository = Repository.around(scope.root) if files else None
+    return {path: files[path] for path in files if repository and repository.tracks(scope.root / path)}
+
+
+def adopt_unwanted_hooks(scope: Scope, places: Places, receipts: Receipts, plan: Planned | None) -> None:
+    """Take over committed entries that no plan wants. With no dispatcher behind them they block for good."""
     wanted = {*(each.path for each in plan.owned), *(each.path for each in plan.entries)} if plan else set()
     owned: list[Owned] = []
     entries: list[Entry] = []
-    for harness in map(load, planner.target.harnesses):
-        if not (harness.hooks and harness.hooks.file):
-            continue
-        path = harness(planner.target).hook_file()
-        if path in wanted or path in receipts.owned:
-            continue
-        data = read_if_present(file := scope.root / path) or b""
-        if _DISPATCHER.encode() not in data or not (places.repository and places.repository.tracks(file)):
-            continue
-        if file.stem == "inspan":
+    for path, data in _committed_entries(scope, HOOK_FILES.keys() - wanted - receipts.owned.keys()).items():
+        if Path(path).stem == "inspan":
             owned.append(Owned(path, None, {ITSELF: fingerprint(checksum([data]))}))
         else:
-            entries += _other_entries(file, path, [Key(path=path, key=("inspan",), value=None)])
+            entries += _other_entries(scope.root / path, path, [Key(path=path, key=("inspan",), value=None)])
     if owned or entries:
         adopt(receipts, places, owned, entries)
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from inspan.errors import InspanError
-from inspan.harnesses.registry import HARNESSES, detect, load
+from inspan.harnesses.registry import HARNESSES, load
 from inspan.install.admission import Admission
 from inspan.install.checkout import Checkout
 from inspan.install.choices import Assignments, require_options, with_choices
 from inspan.install.dependencies import Resolver
+from inspan.install.disk import read_if_present
 from inspan.install.git_scripts import WORKTREE, remove_script, write_script
 from inspan.install.plan_cache import DISPATCH, PlanCache
 from inspan.install.project.file import Project, Wanted
@@ -21,7 +22,13 @@ from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.project.repository import EXCLUDE
 from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, exclusive_lock
 from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
-from inspan.install.sharing import adopt_committed_hooks, adopt_unwanted_hooks, lost_to_clones, state_files
+from inspan.install.sharing import (
+    adopt_committed_hooks,
+    adopt_unwanted_hooks,
+    harnesses_of,
+    lost_to_clones,
+    state_files,
+)
 from inspan.install.write.apply import apply, recover, tidy
 from inspan.install.write.changes import Changes, Rewrite
 from inspan.install.write.places import Places
@@ -68,9 +75,7 @@ class Sync:
 
             planner = plan_with_local(self._checkout, project, pins)
         else:
-            planner = self._checkout.plan(
-                project, pins, detect() if project.harnesses is None else project.harnesses
-            )
+            planner = self._checkout.plan(project, pins, harnesses_of(scope, project.harnesses))
         project = self._with_windows(project, pins, planner)
         named = self._with_names(project, pins, planner)
         self._warnings += self._changed_names(named)
@@ -109,8 +114,9 @@ class Sync:
             changes = self._checkout.diff(planner, places, receipts)
             self._record(project, named, places, changes)
             if not scope.user:
+                sources = self._checkout.live.hook_sources(live, planner.plans)
                 changes.rewrites += state_files(
-                    scope, places, planner.plans, changes, vendored=project.vendor, live=list(live)
+                    scope, places, planner.plans, changes, sources, vendored=project.vendor, live=list(live)
                 )
             report.take_in(changes)
             report.problems += admission.problems
@@ -266,8 +272,7 @@ class Sync:
             adopt_copies(scope, places, receipts, copied)
         if DISPATCH in planner.plans and not scope.user:
             adopt_committed_hooks(scope, places, receipts, planner.plans[DISPATCH])
-        if live and not scope.user:
-            adopt_unwanted_hooks(scope, places, receipts, planner)
+        adopt_unwanted_hooks(scope, places, receipts, planner.plans.get(DISPATCH))
 
     def _adopt_locked(
         self, project: Project, pins: dict[str, Pin], places: Places, receipts: Receipts
@@ -298,7 +303,7 @@ class Sync:
             for name, pin in locked.items()
         }
         inherited = frozenset(name for name, pin in locked.items() if pin.names is None)
-        harnesses = detect() if before.harnesses is None else before.harnesses
+        harnesses = harnesses_of(self._scope, before.harnesses)
         with suppress(InspanError):  # What was never deliverable has left nothing.
             was = Project(plugins=plugins, inherited=inherited, vendor=before.vendor, windows=before.windows)
             plans = self._checkout.plan(
@@ -311,7 +316,10 @@ class Sync:
                 for thing in plan.owned
                 if thing.shared or not thing.path.startswith(state)
             ]
-            adopt(receipts, places, owned, [entry for plan in plans for entry in plan.entries])
+            entries = [entry for plan in plans for entry in plan.entries]
+            if places.repository and EXCLUDE not in receipts.shared:  # It outlives a `git clean`.
+                entries += places.repository.excluded(read_if_present(places.of_shared(EXCLUDE)) or b"")
+            adopt(receipts, places, owned, entries)
 
     def _tree(self, name: str, pin: Pin) -> Tree | None:
         if not pin.digest:

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from inspan.errors import InspanError
+from inspan.harnesses.base.artifacts import is_personal
 from inspan.harnesses.base.target import UNSEEN
-from inspan.harnesses.registry import detect
 from inspan.install.checkout import SyncOptions
 from inspan.install.disk import read_if_present
 from inspan.install.operations import no_project, opened, with_harnesses
@@ -18,7 +18,7 @@ from inspan.install.project.lock import Pin
 from inspan.install.project.repository import EXCLUDE, Repository
 from inspan.install.project.scope import Scope
 from inspan.install.report import Problem, Report
-from inspan.install.sharing import committed_copies
+from inspan.install.sharing import committed_copies, harnesses_of
 from inspan.install.sources.store import Store, digest_of
 from inspan.install.sync import Sync
 from inspan.install.write.owned import ITSELF, Owned, folders_above, same_bytes, scan, within
@@ -36,7 +36,7 @@ def vendor(scope: Scope, options: SyncOptions, *, harnesses: Sequence[str] | Non
             raise no_project(scope)
         project = with_harnesses(checkout.project, harnesses)
         if project.harnesses is None and not undo:  # Or each machine would want other files.
-            if not (found := detect()):
+            if not (found := harnesses_of(scope, None)):
                 raise InspanError("no harness was found on this machine", hint="name yours with --harness")
             project = replace(project, harnesses=tuple(found))
         report = Sync(checkout).run(replace(project, vendor=not undo))
@@ -106,7 +106,7 @@ def adopt_copies(scope: Scope, places: Places, receipts: Receipts, plans: Iterab
 
 def judge_committed(report: Report) -> None:
     """Narrow a status to what is committed. Approvals and untracked files belong to one machine."""
-    untracked = [name for name in report.written if name == EXCLUDE or ".local." in Path(name).name]
+    untracked = [name for name in report.written if name == EXCLUDE or is_personal(name)]
     report.written = [name for name in report.written if name not in untracked]
     report.waiting += [
         Problem(

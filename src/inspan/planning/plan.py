@@ -203,7 +203,10 @@ class _Planner:
         is_text = not source.config and source.kind not in ("bin", "extension")
         data = self.texts.follow(self.package.tree.files[source.file].data, source.file) if is_text else b""
         path = self.target.absolute(f"{self.target.plugin_root(self.package.name)}/{source.file}")
-        return ReadyExtra(source, config, data, path)
+        ready = ReadyExtra(source, config, data, path, shared=config)
+        if source.kind == "lsp" and config != written and not self.target.user:
+            return servers.behind_launcher(ready, self.package.name, self.target)
+        return ready
 
     def _handoff(self, written: object) -> object:
         if isinstance(written, dict) and isinstance(written.get("agent"), str):

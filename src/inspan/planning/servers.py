@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
 from inspan.harnesses.base.artifacts import Generated
+from inspan.harnesses.base.harness import ReadyExtra
 from inspan.harnesses.base.servers import Launch, RemoteServer
 from inspan.harnesses.base.target import Target
 from inspan.packages.model import Grants, Server
@@ -36,6 +37,19 @@ def prepare(
     return RemoteServer(
         server.transport == "sse", _remote_text(server, server.url), headers, settings, launcher
     )
+
+
+def behind_launcher(part: ReadyExtra, plugin: str, target: Target) -> ReadyExtra:
+    """A language server that names a plugin's folders. Only its script has their full paths."""
+    config, name = dict(part.config), f"{plugin}.{part.source.name}.lsp"
+    words = {key: config.pop(key) for key in ("command", "args", "env") if key in config}
+    server = Server(name=name, file=part.source.file, transport="stdio", cwd=".", expands_env=True, **words)
+    launch = _launch(server, name, plugin, target, None)
+    state = json.encode(target.absolute(target.state))[1:-1]
+    rest = json.decode(json.encode(config).replace(state, target.state.encode()))
+    shared = {"command": launch.command, "args": launch.args, **rest}
+    launcher = launch.launcher and replace(launch.launcher, component=part.component)
+    return replace(part, shared=shared, launcher=launcher)
 
 
 def _remote_text(server: Server, text: str) -> Template:

@@ -46,7 +46,7 @@ class Key(_BaseArtifact, frozen=True):
     key: tuple[str, ...]
     value: Any
     local: bool = False
-    """Its file is one person's or one machine's, and is kept out of Git if we made it."""
+    """It is for one person, so no clone needs it."""
     expands: bool = False
     """A word in place of a table on the way to it is short for `{"*": word}`, and is spelled out."""
 
@@ -68,3 +68,8 @@ class Region(_BaseArtifact, frozen=True):
 
 Entry = Key | Item | Region
 Artifact = Folder | Generated | Link | Entry
+
+
+def is_personal(path: str) -> bool:
+    """Whether a harness keeps this settings file for one person. No other is ever hidden from Git."""
+    return ".local." in path.rpartition("/")[2]

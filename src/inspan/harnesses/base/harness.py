@@ -102,10 +102,17 @@ class ReadyExtra(Struct, frozen=True):
     data: bytes
     path: str
     """Absolute: where its file is installed."""
+    shared: dict[str, Any] = {}
+    """`config` for a settings file, with no path of this machine. Its command may be the `launcher`."""
+    launcher: Generated | None = None
 
     @property
     def component(self) -> str:
         return f"{self.source.kind}:{self.source.name}"
+
+    def entry(self, path: str, *key: str, value: object) -> list[Artifact]:
+        entry = Key(path=path, key=key, value=value, component=self.component)
+        return [entry, self.launcher] if self.launcher else [entry]
 
 
 class Switch(Struct, frozen=True):

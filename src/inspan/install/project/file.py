@@ -218,9 +218,10 @@ def edit_project(
 
     ours = set(added) if data is not None else {WHOLE_FILE}
     new_file = _NEW_FILE if file == PROJECT_FILE else _NEW_LOCAL_FILE
-    undoes_import = not after.plugins and any(wanted.is_imported for wanted in before.plugins.values())
-    if undoes_import and not ours and (data or b"").startswith(new_file.partition("\n")[0].encode()):
-        ours = {*every_key(before), *((key,) for key in _SETTINGS)}  # Another checkout made the file.
+    if WHOLE_FILE not in ours and (data or b"").startswith(new_file.partition("\n")[0].encode()):
+        # Another checkout made the file, or `git clean` has taken the receipts.
+        markets = {("marketplaces", wanted.market) for wanted in before.plugins.values()}
+        ours |= {*every_key(Project()), *markets, *((key,) for key in _SETTINGS)}
     document = TomlDocument(file, new_file if data is None else data.decode())
     ours |= {(table,) for table in _TABLES if table not in document.value}
 

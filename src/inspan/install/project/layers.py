@@ -17,6 +17,7 @@ from inspan.install.project.file import (
     parse_project,
 )
 from inspan.install.project.lock import Pin, parse_lock, render_lock
+from inspan.install.project.repository import Repository
 from inspan.install.project.scope import LOCAL_FILE, PROJECT_FILE, Scope
 from inspan.install.sources.store import digest_of
 from inspan.packages.names import slug
@@ -31,14 +32,22 @@ class Layers:
         paths = [scope.project_file, scope.lock_file]
         paths += [] if scope.user else [scope.local_file, scope.local_lock]
         self._bytes = {path: read_if_present(path) for path in paths}
-        self.has_local = self._bytes.get(scope.local_file) is not None
+        # A linked worktree without a local file has its main checkout's, until it changes something in it.
+        self._main = None if scope.user else _main_checkout(scope)
+        self._borrows = self._main is not None and self._bytes[scope.local_file] is None
+        owner = self._main if self._main and self._borrows else scope
+        self._local_file, local_lock = (
+            read_if_present(path) if self._borrows else self._bytes.get(path)
+            for path in (owner.local_file, owner.local_lock)
+        )
+        self.has_local = self._local_file is not None
         self.exists = self.has_local or self._bytes[scope.project_file] is not None
         self.warnings: list[str] = []
 
         self.shared_pins = parse_lock(self._bytes[scope.lock_file])
         self.shared = parse_project(self._bytes[scope.project_file], self.shared_pins)
-        self._local_pins = parse_lock(self._bytes.get(scope.local_lock), scope.name_of(scope.local_lock))
-        self._local = parse_project(self._bytes.get(scope.local_file), self._local_pins, LOCAL_FILE)
+        self._local_pins = parse_lock(local_lock, scope.name_of(owner.local_lock))
+        self._local = parse_project(self._local_file, self._local_pins, LOCAL_FILE)
 
         self.project = with_servers(self.shared, self.shared.servers)
         if self.has_local:
@@ -87,12 +96,14 @@ class Layers:
         if shared_pins != self.shared_pins:
             after[scope.lock_file] = render_lock(shared_pins)
         local_pins = {name: pin for name, pin in locked.items() if name not in team.plugins}
-        if local_pins != self._local_pins:
+        if local_pins != self._local_pins or self._borrows:
             after[scope.local_lock] = render_lock(local_pins)
         if project.personal or project.personal_harnesses or self.project.personal:
             local = self._as_local_file(project, team)
-            data = self._bytes[scope.local_file]
-            after[scope.local_file], _ = edit_project(data, self._local, local, every_key(local), LOCAL_FILE)
+            data, _ = edit_project(self._local_file, self._local, local, every_key(local), LOCAL_FILE)
+            digests = [{pin.digest for pin in each.values()} for each in (local_pins, self._local_pins)]
+            if data != self._local_file or digests[0] - digests[1]:
+                after[scope.local_file] = data or (b"" if self._main else None)
         return [
             (path, self._bytes[path], data) for path, data in after.items() if data != self._bytes[path]
         ], added
@@ -131,6 +142,15 @@ class Layers:
             servers=servers | dict(_servers_of(project, names)),
             implied=project.implied.intersection(mine),
         )
+
+
+def _main_checkout(scope: Scope) -> Scope | None:
+    """The same project in the checkout of which this is a linked worktree, if it has a local file there."""
+    repository = Repository.around(scope.root)
+    if not (repository and repository.worktree):
+        return None
+    main = Scope(repository.folder.parent / repository.prefix.strip("/"), scope.home)
+    return main if main.local_file.is_file() else None
 
 
 def package_of(server: str) -> str:

@@ -50,12 +50,16 @@ class Repository(Struct, frozen=True):
     def _patterns(self, names: Iterable[str]) -> str:
         return re.sub(r"[\\*?\[ ]", r"\\\g<0>", "\n".join(self.prefix + name for name in names))
 
-    def excludes_only(self, names: Iterable[str], exclude: bytes) -> bool:
-        """Whether this project's part of the exclude file has no line but for these."""
+    def excluded(self, exclude: bytes) -> list[Region]:
+        """This project's part of the exclude file, as it stands."""
         from inspan.install.edits.regions import body_of
 
-        body = body_of(EXCLUDE, os.fsdecode(exclude), _label(self.worktree, self.prefix))
-        return {*body.splitlines()} <= {*self._patterns(names).splitlines()}
+        label = _label(self.worktree, self.prefix)
+        return [Region(path=EXCLUDE, name=label, text=body_of(EXCLUDE, os.fsdecode(exclude), label))]
+
+    def excludes_only(self, names: Iterable[str], exclude: bytes) -> bool:
+        """Whether that part has no line but for these."""
+        return {*self.excluded(exclude)[0].text.splitlines()} <= {*self._patterns(names).splitlines()}
 
     def showing(self, root: Path, names: Collection[str], exclude: bytes) -> bytes:
         """Without the lines by which other worktrees would keep these from being committed.

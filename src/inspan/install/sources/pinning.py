@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class Sources:
     def __init__(self, opener: Opener, store: Store, project: Path | None) -> None:
         self._opener, self._store, self._project = opener, store, project
+        self.places: dict[str, tuple[Path, Path]] = {}
+        """Where each plugin was last read: its folder, and its marketplace's manifest."""
         self._ignored_by_folder: dict[Path, frozenset[str]] = {}
 
     def pin(
@@ -138,6 +140,8 @@ class Sources:
                 root = checkout.path if checkout else markets[name].folder
                 is_local = not (checkout or markets[name].commit or source == BUNDLED)
                 tree = self._read(root, entry, is_local=is_local)
+                if is_local:
+                    self.places[name] = _folder_of(root, entry), root / (listings[name].manifest or ".")
                 if pins[name].digest and digest_of(tree) != pins[name].digest:
                     former = self._read_as_before(root, markets[name].catalog.former.get(name, entry))
                     tree = former if former and digest_of(former) == pins[name].digest else tree

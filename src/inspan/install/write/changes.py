@@ -3,13 +3,12 @@
 import os
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from inspan.errors import InspanError
-from inspan.harnesses.base.artifacts import Entry, Item, Key
+from inspan.harnesses.base.artifacts import Entry, is_personal
 from inspan.install.disk import read_if_present
 from inspan.install.plan_cache import DISPATCH, Planned
 from inspan.install.project.repository import EXCLUDE, Repository
@@ -246,8 +245,9 @@ class Differ:
         for_git = set(committed)
         for place, (name, entries) in files.items():
             self._diff_file(name, place, entries)
-            if any(isinstance(entry, Key | Item) and entry.local for _, entry in entries):
-                private += self._keep_private(name, place, entries)
+            if is_personal(name):
+                receipt = self._changes.receipts.shared.get(name)
+                private += [name] if receipt and receipt.made_file else []
             elif entries:
                 for_git.add(name)
         if repository := self._places.repository:
@@ -271,16 +271,6 @@ class Differ:
         names = [*self._old.owned, *self._old.shared, *self._private]
         repository = self._places.repository
         return repository is not None and repository.excludes_only(names, exclude or b"")
-
-    def _keep_private(self, name: str, place: str, entries: list[tuple[str, Entry]]) -> list[str]:
-        """The file's name, if it belongs in Git's exclude file."""
-        changes, repository = self._changes, self._places.repository
-        edited = any(each.name == name and each.before is not None for each in changes.rewrites)
-        names_root = self._scope.root.as_posix() in repr(entries)
-        if repository and edited and names_root and repository.tracks(Path(place)):
-            changes.warnings.append(f"{name} is tracked by Git, and now holds a path of this machine")
-        receipt = changes.receipts.shared.get(name)
-        return [name] if receipt and receipt.made_file else []
 
     def _diff_file(self, name: str, place: str, entries: list[tuple[str, Entry]]) -> None:
         changes, receipt = self._changes, self._old.shared.get(name)

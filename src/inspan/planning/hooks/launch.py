@@ -55,11 +55,11 @@ def climb_to_project(state: str, harness: str, files: Iterable[str]) -> str:
 
 
 def without_install() -> list[str]:
-    """A branch with no project file has no guards, and a worktree can install what is approved."""
+    """A worktree can install what is approved, and a branch with no project file has no guards."""
     script = f'"`git rev-parse --git-common-dir 2>/dev/null`/{WORKTREE_SCRIPT}"'
     return [
-        "[ -e .git ] && [ ! -f inspan.toml ] && [ ! -f inspan.local.toml ] && exit 0",
         f"[ -f {script} ] && . {script}",
+        "[ -e .git ] && [ ! -f inspan.toml ] && [ ! -f inspan.local.toml ] && exit 0",
     ]
 
 
