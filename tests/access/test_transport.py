@@ -343,8 +343,8 @@ async def test_a_reply_that_keeps_coming_has_no_time_limit(vendor, monkeypatch):
     vendor.intercept = trickle
     async with AiohttpTransport(env={}) as ours, ours.request("GET", vendor.url, headers={}) as call:
         for clock[0] in (500, 1000, 1500):
-            call._watchdog.cancel()
-            call._watch()
+            ours._watchdog.cancel()
+            ours._watch()
             pieces.put_nowait(b"more")
             assert await anext(call.chunks()) == b"more"
         pieces.put_nowait(b"")

@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
+from contextvars import Context
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -64,6 +65,7 @@ class AiohttpTransport:
         self._pool: aiohttp.ClientSession | None = None
         # Not aiohttp's own limit, under which the wait for a connection counts as a failure to connect.
         self._slots = asyncio.Semaphore(connection_limit())
+        self._open: set[_AiohttpCall] = set()
 
     async def __aenter__(self) -> Self:
         return self
@@ -71,6 +73,7 @@ class AiohttpTransport:
     async def __aexit__(self, *error: object) -> None:
         if pool := self._pool:
             self._pool, self._slots = None, asyncio.Semaphore(connection_limit())
+            self._watchdog.cancel()
             await pool.close()
 
     def request(
@@ -83,11 +86,21 @@ class AiohttpTransport:
 
     def _session(self) -> aiohttp.ClientSession:
         if self._pool is None:
-            with certificates_deferred():
-                import aiohttp
-
-            self._pool = _new_session(connector=aiohttp.TCPConnector(limit=0))
+            self._pool = _new_session(connector=_new_connector())
+            self._watch()
         return self._pool
+
+    def _watch(self) -> None:
+        """One timer for all calls. aiohttp's `sock_read` makes a new one for every chunk."""
+        now, wait = monotonic(), float(SILENCE_SECONDS)
+        for call in list(self._open):
+            if (left := call.heard + SILENCE_SECONDS - now) > 0:
+                wait = min(wait, left)
+            else:
+                self._open.remove(call)
+                call.give_up()
+        # In no turn's context, which the timer would keep alive.
+        self._watchdog = asyncio.get_running_loop().call_later(wait, self._watch, context=Context())
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -108,6 +121,21 @@ def proxy_secrets(transport: object) -> list[Redacted]:
     """A proxy that forwards plain HTTP writes responses of its own, which can repeat its login."""
     proxy = transport._rules.http if isinstance(transport, AiohttpTransport) else None
     return login_secrets(proxy.login if proxy else None)
+
+
+def _new_connector() -> aiohttp.TCPConnector:
+    with certificates_deferred():
+        import aiohttp
+
+    class Connector(aiohttp.TCPConnector):
+        async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+            connection = await super().connect(*arguments, **options)
+            reader: Any = getattr(connection.transport, "_ssl_protocol", connection.transport)
+            if hasattr(reader, "max_size"):  # Only asyncio's own loop has it.
+                reader.max_size = _READ_BYTES
+            return connection
+
+    return Connector(limit=0)
 
 
 def _new_session(**options: Any) -> aiohttp.ClientSession:
@@ -142,43 +170,40 @@ class _AiohttpCall:
         self._proxy: Proxy | None = None
 
     async def __aenter__(self) -> Self:
-        self._slots = self._transport._slots
-        await self._slots.acquire()
-        try:
-            return await self._send()
-        except BaseException:
-            self._slots.release()
-            raise
-
-    async def _send(self) -> Self:
-        body = self._body
+        transport, body = self._transport, self._body
         data = BytesIO(body) if body and len(body) > _STREAMED_BODY_BYTES else body
+        self._slots = transport._slots
+        await self._slots.acquire()
+        self.heard = monotonic()
+        self._awaiting_headers: asyncio.Timeout | None = asyncio.Timeout(None)
+        transport._open.add(self)
         try:
-            session = self._transport._session()
-            async with asyncio.timeout(SILENCE_SECONDS):
-                response = await session.request(
+            async with self._awaiting_headers:
+                response = await transport._session().request(
                     self._method, self._url, data=data, allow_redirects=False, **self._route()
                 )
             self._accept(response)
-        except Exception as error:
+        except BaseException as error:
+            self._end()
+            if not isinstance(error, Exception):
+                raise
             failure = self._failure(error)
         else:
-            if (line := response.connection and response.connection.transport) and hasattr(line, "max_size"):
-                line.max_size = _READ_BYTES
-            self._heard = monotonic()
-            self._watchdog = asyncio.get_running_loop().call_later(SILENCE_SECONDS, self._watch)
+            self.heard, self._awaiting_headers = monotonic(), None
             return self
         raise failure
 
     async def __aexit__(self, *error: object) -> None:
-        self._watchdog.cancel()
-        self._slots.release()
+        self._end()
         self._response.release()  # Closes the connection if the body was not read to its end.
 
-    def _watch(self) -> None:
-        """One timer for a whole reply. aiohttp's `sock_read` makes a new one for every chunk."""
-        if (left := self._heard + SILENCE_SECONDS - monotonic()) > 0:
-            self._watchdog = asyncio.get_running_loop().call_later(left, self._watch)
+    def _end(self) -> None:
+        self._transport._open.discard(self)
+        self._slots.release()
+
+    def give_up(self) -> None:
+        if self._awaiting_headers:
+            self._awaiting_headers.reschedule(0)
         else:
             self._response.content.set_exception(TimeoutError())
 
@@ -196,7 +221,7 @@ class _AiohttpCall:
     async def __anext__(self) -> bytes:
         try:
             if chunk := await self._response.content.readany():
-                self._heard = monotonic()
+                self.heard = monotonic()
                 return chunk
         except Exception as error:
             failure = self._failure(error)
