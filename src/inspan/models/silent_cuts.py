@@ -1,9 +1,11 @@
 """Notices a server that cuts a long prompt without a word, as Ollama does. Its token count gives it away."""
 
 import re
+from collections.abc import Sequence
 
 from inspan.core import AssistantMessage, Message, ModelRequest, TokenUsage
 from inspan.core.conversation.images import illustrated
+from inspan.core.conversation.runs import in_runs
 
 _LEAST_WINDOW = 500  # A smaller count is a gateway's placeholder.
 _SESSIONS_KEPT = 1000
@@ -26,7 +28,7 @@ class CutDetector:
         # A gateway that counts cache reads apart from the input gives a low count honestly.
         if tokens == usage.cache_read_tokens:
             return False
-        words = sum([each.__dict__.get("words") or _words(each) for each in messages])
+        words = sum(in_runs(messages, "run words", _words_in))
         if tokens < _LEAST_WINDOW:
             if tokens < words * 0.8 and words < _LEAST_WINDOW:  # No window is too small for so few.
                 self._miscounted.add(model)
@@ -46,6 +48,10 @@ class CutDetector:
         if len(self._last) > _SESSIONS_KEPT:
             del self._last[next(iter(self._last))]
         return False
+
+
+def _words_in(run: Sequence[Message], _: int) -> list[int]:
+    return [sum([each.__dict__.get("words") or _words(each) for each in run])]
 
 
 def _words(message: Message) -> int:

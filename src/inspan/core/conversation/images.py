@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from inspan.core.conversation.image_headers import image_size
 from inspan.core.conversation.messages import AssistantMessage, Media, Message, ToolResult, UserMessage
+from inspan.core.conversation.runs import in_runs
 from inspan.core.errors import MediaError
 
 
@@ -49,9 +50,13 @@ def images_of(message: Message) -> tuple[Media, ...]:
 
 def illustrated(messages: Sequence[Message]) -> list[int]:
     """The indexes of the messages with images."""
+    return in_runs(messages, "images:indexes", _illustrated)
+
+
+def _illustrated(messages: Sequence[Message], start: int) -> list[int]:
     return [
         index
-        for index, message in enumerate(messages)
+        for index, message in enumerate(messages, start)
         if (type(message) is UserMessage and message.attachments)
         or (type(message) is ToolResult and message.media)
     ]

@@ -12,6 +12,7 @@ from inspan.core import (
     UserMessage,
 )
 from inspan.core.conversation.images import illustrated
+from inspan.core.conversation.runs import in_runs
 from inspan.models.providers import ModelRoute
 from inspan.models.wire.chat_reader import ChatReader
 from inspan.models.wire.schemas import described, openai_format
@@ -39,8 +40,6 @@ reader = ChatReader
 
 # Google's documented value for a call that Gemini did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_NO_REPLY = AssistantMessage("(no reply)")
-_NO_PROMPT = UserMessage("(no message)")
 
 
 class _ResultMedia(UserMessage, frozen=True):
@@ -98,21 +97,21 @@ def _alternating(messages: Sequence[Message], route: ModelRoute) -> Sequence[Mes
     A failed turn, a summary and a typed answer each leave two user messages with no reply between them.
     """
     is_strict = "strict_order" in route.quirks
-    ordered: list[Message] = []
-    awaits_reply = False
-    for message in messages:  # By `type`, since `isinstance` takes several times as long on a Struct.
-        if type(message) is AssistantMessage:
-            if is_strict and not awaits_reply:
-                ordered.append(_NO_PROMPT)
-            awaits_reply = bool(message.tool_calls)
-        else:
-            if awaits_reply and (
-                type(message) is UserMessage or (is_strict and type(message) is _ResultMedia)
-            ):
-                ordered.append(_NO_REPLY)
-            awaits_reply = True
-        ordered.append(message)
-    return ordered
+
+    def filled(run: Sequence[Message], start: int) -> list[Message]:
+        ordered: list[Message] = []
+        before = messages[start - 1] if start else None
+        for message in run:  # By `type`, since `isinstance` takes several times as long on a Struct.
+            awaits_reply = before.tool_calls if type(before) is AssistantMessage else before
+            if awaits_reply:
+                if type(message) is UserMessage or (is_strict and type(message) is _ResultMedia):
+                    ordered.append(AssistantMessage("(no reply)"))
+            elif is_strict and type(message) is AssistantMessage:
+                ordered.append(UserMessage("(no message)"))
+            ordered.append(before := message)
+        return ordered
+
+    return in_runs(messages, f"chat order {is_strict}", filled)
 
 
 def _tool(tool: ToolSpec, _: ModelRoute) -> list[Json]:
@@ -163,11 +162,13 @@ def _assistant(message: AssistantMessage, route: ModelRoute) -> Json:
 
 def _with_result_media(messages: Sequence[Message], route: ModelRoute) -> Sequence[Message]:
     after: dict[int, list[ToolResult]] = {}
-    for at, result in [(at, m) for at, m in enumerate(messages) if type(m) is ToolResult and m.media]:
-        while at < len(messages) and isinstance(messages[at], ToolResult):
-            at += 1
-        if visible(result, route)[1]:
+    for at in illustrated(messages):
+        if type(result := messages[at]) is ToolResult and visible(result, route)[1]:
+            while at < len(messages) and isinstance(messages[at], ToolResult):
+                at += 1
             after.setdefault(at, []).append(result)
+    if not after:
+        return messages
     extended = list(messages)
     for at, results in reversed(after.items()):
         extended.insert(at, _ResultMedia("", results=tuple(results)))

@@ -14,6 +14,7 @@ import msgspec
 
 from inspan.core import AssistantMessage, ConfigError, Media, Message, ModelRequest, ToolCall, ToolSpec
 from inspan.core.conversation.images import images_of, keeping
+from inspan.core.conversation.runs import in_runs
 from inspan.core.request_options import merged
 from inspan.models.providers import ModelRoute
 
@@ -51,7 +52,10 @@ def encode_each(
         kept = value.__dict__[key] = encoded[1:-1]
         return kept
 
-    return [value.__dict__.get(key) or first_time(value) for value in values]
+    def each(run: Sequence[_Encoded], _: int) -> list[Piece]:
+        return [value.__dict__.get(key) or first_time(value) for value in run]
+
+    return in_runs(values, f"run {key}", each, lambda pieces: memoryview not in map(type, pieces))
 
 
 @lru_cache(maxsize=256)
