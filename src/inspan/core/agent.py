@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -36,7 +36,7 @@ from inspan.core.turn.running import (
     TurnResult,
     check_listener,
 )
-from inspan.core.turn.stream import TurnStream, streamed
+from inspan.core.turn.stream import TurnStream
 from inspan.errors import InspanError
 
 S = TypeVar("S")
@@ -277,7 +277,7 @@ class Agent:
         **options: Unpack[TurnOptions],
     ) -> TurnStream[T]:
         """`turn`, as `async with agent.stream(...) as events`."""
-        return streamed(lambda: self.turn(prompt, session=session, output=output, **options), output, options)
+        return TurnStream(partial(self.turn, prompt, session=session), output, options)
 
     def resume_stream(
         self,
@@ -288,7 +288,7 @@ class Agent:
         **options: Unpack[ResumeOptions],
     ) -> TurnStream[T]:
         """`resume`, as `async with agent.resume_stream(...) as events`."""
-        return streamed(lambda: self.resume(session, answers, output=output, **options), output, options)
+        return TurnStream(partial(self.resume, session, answers), output, options)
 
     def __enter__(self) -> Self:
         """Activate on an event loop of the agent's own, for `turn_sync` from any thread."""

@@ -64,7 +64,10 @@ class ModelReply(Struct, frozen=True):
 
 
 class BaseEvent(Struct, frozen=True, tag_field="type"):
-    """An event's `type` is its tag in JSON. Each subclass declares it as a literal, for type checkers."""
+    """An event's `type` is its tag in JSON. Each subclass declares it as a literal, for type checkers.
+
+    The deltas also give its value, which a caller reads for each of them and is quicker than the property.
+    """
 
     if not TYPE_CHECKING:
 
@@ -76,21 +79,21 @@ class BaseEvent(Struct, frozen=True, tag_field="type"):
 class TextDelta(BaseEvent, frozen=True, gc=False, tag="text.delta"):
     """A piece of the reply's `text`."""
 
-    type: ClassVar[Literal["text.delta"]]
+    type: ClassVar[Literal["text.delta"]] = "text.delta"
     text: str
 
 
 class ReasoningDelta(BaseEvent, frozen=True, gc=False, tag="reasoning.delta"):
     """A piece of the model's reasoning, as `text`."""
 
-    type: ClassVar[Literal["reasoning.delta"]]
+    type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
     text: str
 
 
 class ArgumentsDelta(BaseEvent, frozen=True, gc=False, tag="arguments.delta"):
     """A piece of the JSON arguments of call number `index`, with its tool's `name` and `call_id`."""
 
-    type: ClassVar[Literal["arguments.delta"]]
+    type: ClassVar[Literal["arguments.delta"]] = "arguments.delta"
     text: str
     index: int = 0
     name: str = ""

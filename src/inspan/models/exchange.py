@@ -96,9 +96,9 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
     chunks, deltas = response.chunks(), reader.deltas
     async for chunk in chunks:
         try:
-            _read_events(reader, splitter.feed(chunk))
+            reader.read_events(splitter.feed(chunk))
         except _SHAPE_ERRORS as failure:
-            raise _Unreadable(f"the stream cannot be read ({failure})") from None
+            raise _Unreadable(f"an event was cut short or cannot be read ({failure})") from None
         finally:  # What came before an error is delivered however the network cut it.
             send(deltas)
             deltas.clear()
@@ -112,10 +112,10 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
         if splitter.is_document:
             _read_document(reader, splitter.end()[0])
         elif not reader.ended:
-            _read_events(reader, splitter.end())
+            reader.read_events(splitter.end())
         reply = reader.reply(attempt.route) if reader.complete else None
     except _SHAPE_ERRORS as failure:
-        raise _Unreadable(f"the reply cannot be read ({failure})") from None
+        raise _Unreadable(f"the reply was cut short or cannot be read ({failure})") from None
     if reply is None:
         if splitter.is_foreign:
             cause = (
@@ -125,16 +125,6 @@ async def _read_reply(response: HttpResponse, reader: Reader, attempt: Attempt, 
         raise _Unreadable("the stream ended before the reply did")
     send(deltas)
     return reply
-
-
-def _read_events(reader: Reader, events: list[bytes]) -> None:
-    try:
-        for event in events:
-            reader.read_event(event)
-            if reader.ended:
-                return
-    except _SHAPE_ERRORS as failure:
-        raise _Unreadable(f"an event was cut short or cannot be read ({failure})") from None
 
 
 def _read_document(reader: Reader, data: bytes) -> None:

@@ -205,6 +205,7 @@ class ModelRoute(Struct, frozen=True, kw_only=True):
         return f"{self.protocol} {self.provider}:{self.model}"
 
 
+@lru_cache(maxsize=256)
 def split_selection(selection: str) -> tuple[str, str]:
     """The provider and the model id, which may hold colons of its own."""
     provider, _, model = selection.partition(":")

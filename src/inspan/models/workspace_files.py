@@ -42,7 +42,13 @@ class WorkspaceFiles:
 
     def read(self, path: Path, failure: MakeError) -> dict[str, Any] | None:
         """The file's JSON object, or None if it is ignored."""
-        if path not in self._guarded or not os.path.lexists(path):
+        try:
+            os.lstat(path)
+        except FileNotFoundError:  # As it is for most files, before every model call.
+            return {}
+        except OSError:
+            return read_object(path, failure)
+        if path not in self._guarded:
             return read_object(path, failure)
         approvals = Approvals(self.home, self._workspace)
         try:

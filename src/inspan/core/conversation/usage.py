@@ -20,13 +20,18 @@ class TokenUsage(Struct, frozen=True, kw_only=True, gc=False):
     total_tokens: int = 0
 
     def __post_init__(self) -> None:
-        sent, received = max(self.input_tokens, 0), max(self.output_tokens, 0)
-        read = min(max(self.cache_read_tokens, 0), sent)
-        force_setattr(self, "input_tokens", sent)
-        force_setattr(self, "cache_read_tokens", read)
-        force_setattr(self, "cache_write_tokens", min(max(self.cache_write_tokens, 0), sent - read))
-        force_setattr(self, "output_tokens", received)
-        force_setattr(self, "reasoning_tokens", min(max(self.reasoning_tokens, 0), received))
+        sent, received = self.input_tokens, self.output_tokens
+        read, written = self.cache_read_tokens, self.cache_write_tokens
+        if not (0 <= read <= read + written <= sent):
+            sent = max(sent, 0)
+            read = min(max(read, 0), sent)
+            force_setattr(self, "input_tokens", sent)
+            force_setattr(self, "cache_read_tokens", read)
+            force_setattr(self, "cache_write_tokens", min(max(written, 0), sent - read))
+        if not 0 <= self.reasoning_tokens <= received:
+            received = max(received, 0)
+            force_setattr(self, "output_tokens", received)
+            force_setattr(self, "reasoning_tokens", min(max(self.reasoning_tokens, 0), received))
         force_setattr(self, "total_tokens", sent + received)
 
     def __add__(self, other: "TokenUsage") -> "TokenUsage":

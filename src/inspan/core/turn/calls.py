@@ -80,7 +80,7 @@ async def _answer(turn: Turn, call: ToolCall, held: bool) -> None:
         return await _correct(turn, call, f"The arguments are not a JSON object: {call.malformed[:200]}")
 
     # Giving the typed answer is not an action, so hooks have no say in it.
-    hooks = () if turn.is_answer(tool) else turn.get(list[Hooks])
+    hooks = () if turn.is_answer(tool) else turn.setup.hooks
     changed = decision.arguments if decision else None
     if paused and changed is None:
         call = paused.call  # As it was shown, and so already rewritten.
@@ -207,7 +207,7 @@ def _ended(turn: Turn, tool: Tool | None, result: ToolResult) -> ToolEnded:
 
 async def cleared(turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
     """The result as the `after_call` hooks leave it."""
-    for hook in turn.get(list[Hooks]):
+    for hook in turn.setup.hooks:
         if (other := await hook.after_call(call, result, turn)) is not None:
             result = result_of(call, other)
     return result

@@ -207,7 +207,7 @@ class Engine:
             unstored=tuple(name for name, value in unstored.items() if value),
             subagent_listener=parent.setup.subagent_listener if parent else relay,
             listeners=[*self._listeners, listener] if listener else [*self._listeners],
-            observers=[hooks.on_event for hooks in services.get(list[Hooks])],
+            hooks=services.get(list[Hooks]),
             delegate=self.delegate,
             parent=parent,
         )

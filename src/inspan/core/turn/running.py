@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     import typing_extensions
     from typing_extensions import TypeForm
 
+    from inspan.core.turn.hooks import Hooks
+
     T = typing_extensions.TypeVar("T", default=None)
 else:
     T = TypeVar("T")
@@ -82,7 +84,7 @@ class TurnSetup(Struct, frozen=True, kw_only=True):
     unstored: tuple[str, ...]  # What a resume must be given again.
     subagent_listener: Listener | None
     listeners: Sequence[Listener]
-    observers: Sequence[Callable[[Event, "Turn"], None]]  # The hooks' `on_event`.
+    hooks: Sequence["Hooks"]
     delegate: Callable[..., Awaitable["TurnResult[Any]"]]
     parent: "Turn | None"
 
@@ -116,6 +118,7 @@ class Turn(Ambient):
 
     Attributes:
         session: The session's id. A turn that keeps nothing has a random one, and no `log`.
+        history: The session's conversation. What a summary replaced may be missing: see `all_messages`.
         system: The system prompt, with the plugins' instructions.
         tools: The tools by name.
         parent: The turn that delegated this one, if any. `depth` counts such turns.
@@ -124,6 +127,7 @@ class Turn(Ambient):
     def __init__(self, setup: TurnSetup, journal: Journal) -> None:
         self.setup = setup
         self.journal = journal
+        self.history = journal.history
         self.session = journal.session
         self.log = journal.log
         self.services = setup.services
@@ -134,6 +138,7 @@ class Turn(Ambient):
         self.output = setup.output
         self.parent = setup.parent
         self.depth: int = setup.parent.depth + 1 if setup.parent else 0
+        self.last_published: Event | None = None
         self.validated: dict[tuple[int, str | None], Any] = {}  # Answers, by their step and call.
 
     @staticmethod
@@ -153,15 +158,10 @@ class Turn(Ambient):
             current_turn.reset(entered)
 
     @property
-    def history(self) -> History:
-        """The session's conversation. What a summary replaced may be missing: see `all_messages`."""
-        return self.journal.history
-
-    @property
     def state(self) -> TurnState:
         """What has happened in this turn so far. There is none yet in `on_prompt`."""
-        assert self.journal.history.turn is not None
-        return self.journal.history.turn
+        assert self.history.turn is not None
+        return self.history.turn
 
     @property
     def number(self) -> int:
@@ -226,14 +226,15 @@ class Turn(Ambient):
 
     def publish(self, event: Event) -> None:
         """Tell the turn's listeners, and store nothing."""
+        self.last_published = event
         for listener in self.setup.listeners:
             try:
                 listener(event)
             except Exception:
                 logger.exception("a listener failed on %s", event.type)
-        for observer in self.setup.observers:
+        for hooks in self.setup.hooks:
             try:
-                observer(event, self)
+                hooks.on_event(event, self)
             except Exception:
                 logger.exception("a listener failed on %s", event.type)
 

@@ -9,7 +9,16 @@ from inspan.core.conversation.images import illustrated, within_limits
 from inspan.core.conversation.messages import AssistantMessage
 from inspan.core.conversation.records import ImagesOmitted, StepReplied, StepUsage
 from inspan.core.errors import ContextOverflowError, ImageRefusedError
-from inspan.core.model import Delta, Emit, LanguageModel, ModelReply, ModelRequest, Withdrawn
+from inspan.core.model import (
+    ArgumentsDelta,
+    Delta,
+    LanguageModel,
+    ModelReply,
+    ModelRequest,
+    ReasoningDelta,
+    TextDelta,
+    Withdrawn,
+)
 from inspan.core.turn.calls import offered_tools
 from inspan.core.turn.hooks import Deny, Hooks
 from inspan.core.turn.running import Memory, Turn
@@ -18,31 +27,33 @@ FINAL_STOPS = ("refusal", "unfinished")  # They end the turn, and no call of tha
 
 
 async def take_step(turn: Turn) -> None:
-    guards = [each for each in turn.get(list[Hooks]) if _reviews_replies(each)]
+    guards = list(filter(_reviews_replies, turn.setup.hooks))
     held: list[Delta] = []  # Nobody sees a reply before its guards have.
     with telemetry.span("engine.turn") as span:
-        reply = await _ask(turn, held.append if guards else turn.publish)
+        reply = await _ask(turn, held if guards else None)
         if span:
             span.set_attributes(telemetry.gen_ai_attributes(reply.usage))
             span.set_attributes({"engine.step": turn.state.model_calls + 1, "llm.model": reply.model})
-    replied = StepReplied(turn.number, _answerable(reply, turn), reply.stop, reply.refusal)
-    usage = StepUsage(turn.number, reply.usage, reply.model)
-    try:
-        verdict = await _verdict(turn, replied.message, guards)
-    except BaseException:  # The reply is not cleared for the log, but it was paid for.
-        turn.journal.queued.append(replace(usage, discarded=True))
-        raise
-    if verdict:
-        replied = StepReplied(turn.number, AssistantMessage(), "refusal", verdict.reason, withheld=True)
-    else:
-        for delta in _standing(held):
-            turn.publish(delta)
+    number = turn.number
+    replied = StepReplied(number, _answerable(reply, turn), reply.stop, reply.refusal)
+    usage = StepUsage(number, reply.usage, reply.model)
+    if guards:
+        try:
+            verdict = await _verdict(turn, replied.message, guards)
+        except BaseException:  # The reply is not cleared for the log, but it was paid for.
+            turn.journal.queued.append(replace(usage, discarded=True))
+            raise
+        if verdict:
+            replied = StepReplied(number, AssistantMessage(), "refusal", verdict.reason, withheld=True)
+        else:
+            for delta in _standing(held):
+                turn.publish(delta)
     await turn.record(replied, usage)
 
 
-async def _ask(turn: Turn, publish: Emit) -> ModelReply:
+async def _ask(turn: Turn, held: list[Delta] | None) -> ModelReply:
     """One reply. A request that is too long, or is refused over an image, is fixed and sent once more."""
-    memory = turn.get(Memory)
+    memory, model = turn.get(Memory), turn.get(LanguageModel)
     compacted = omitted = False
     while True:
         request = ModelRequest(
@@ -55,10 +66,17 @@ async def _ask(turn: Turn, publish: Emit) -> ModelReply:
             output_schema=turn.output.schema if turn.output else None,
             tools_called=any(step.tool_calls for step in turn.state.steps),
         )
-        for hooks in turn.get(list[Hooks]):
+        for hooks in turn.setup.hooks:
             request = await hooks.rewrite_request(request, turn) or request
         try:
-            return await _generate(turn, request, publish)
+            try:
+                return await model.generate(request, turn.publish if held is None else held.append)
+            except BaseException as error:
+                if held:
+                    held.clear()
+                elif isinstance(turn.last_published, TextDelta | ReasoningDelta | ArgumentsDelta):
+                    turn.publish(Withdrawn(str(error) or "cancelled"))
+                raise
         except ContextOverflowError:
             if compacted or not await memory.compact(turn):
                 raise
@@ -68,22 +86,6 @@ async def _ask(turn: Turn, publish: Emit) -> ModelReply:
                 raise
             await turn.record(ImagesOmitted(turn.number))
             omitted = True
-
-
-async def _generate(turn: Turn, request: ModelRequest, publish: Emit) -> ModelReply:
-    last: Delta = Withdrawn()
-
-    def emit(delta: Delta) -> None:
-        nonlocal last
-        last = delta
-        publish(delta)
-
-    try:
-        return await turn.get(LanguageModel).generate(request, emit)
-    except BaseException as error:
-        if not isinstance(last, Withdrawn):
-            publish(Withdrawn(str(error) or "cancelled"))
-        raise
 
 
 def _answerable(reply: ModelReply, turn: Turn) -> AssistantMessage:

@@ -3,14 +3,15 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from inspan.core.conversation.records import Event, StepReplied, TurnEnded
 from inspan.core.errors import OutputError
 from inspan.core.tools.drafts import Drafts, PartialOutput
-from inspan.core.tools.output import Output, output_for
+from inspan.core.tools.output import output_for
 from inspan.core.turn.keywords import ResumeOptions
-from inspan.core.turn.running import Listener, TurnResult
+from inspan.core.turn.running import TurnResult
 
 T = TypeVar("T")
 
@@ -22,25 +23,27 @@ class TurnStream(Generic[T]):
     """
 
     def __init__(
-        self, start: Callable[[Listener], Coroutine[Any, Any, TurnResult[T]]], output: Output | None
+        self, run: Callable[..., Coroutine[Any, Any, TurnResult[T]]], output: Any, options: ResumeOptions
     ) -> None:
-        self._output = output
-        self._start = start
+        if "on_event" in options:
+            raise TypeError("a stream takes no `on_event`: iterate over it")
+        self._output = None if output is None else output_for(output, options.get("output_mode") == "native")
+        self._start = partial(run, output=output, **options)
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._task: asyncio.Task[TurnResult[T]] | None = None
-        self._ended = False
+        self._latest: Event | None = None
         self._seen = False  # Whether the caller has asked for the turn's result or error.
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._start(self._push))
+        self._task = asyncio.create_task(self._start(on_event=self._push))
         self._task.add_done_callback(self._wake)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         task = self._running()
         if not task.done():
-            if not self._ended:
+            if type(self._latest) is not TurnEnded:
                 task.cancel()
             await asyncio.wait([task])
         if not task.cancelled() and (error := task.exception()) and not (self._seen or exception[0]):
@@ -84,7 +87,7 @@ class TurnStream(Generic[T]):
 
     def _push(self, event: Event) -> None:
         self._events.append(event)
-        self._ended = type(event) is TurnEnded
+        self._latest = event
         if self._waiter:
             self._wake()
 
@@ -92,18 +95,3 @@ class TurnStream(Generic[T]):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
         self._waiter = None
-
-
-def streamed(
-    run: Callable[[], Coroutine[Any, Any, TurnResult[T]]], output: Any, options: ResumeOptions
-) -> TurnStream[T]:
-    """`run` must read `options` when it is called, since the stream's listener is put there."""
-    if "on_event" in options:
-        raise TypeError("a stream takes no `on_event`: iterate over it")
-
-    def start(listener: Listener) -> Coroutine[Any, Any, TurnResult[T]]:
-        options["on_event"] = listener
-        return run()
-
-    native = options.get("output_mode") == "native"
-    return TurnStream(start, None if output is None else output_for(output, native))

@@ -243,20 +243,16 @@ class _AnthropicEvent(Struct, gc=False):
     error: Any = None
 
 
-_EVENT = Decoder(_AnthropicEvent)
-
-
 class MessagesReader(Reader):
+    decoder = Decoder(_AnthropicEvent)
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: list[tuple[Json, list[str]]] = []  # Each as it opened, with its deltas.
         self._by_index: dict[object, tuple[Json, list[str]]] = {}
         self._arguments: dict[int, StreamedArguments] = {}  # By the identity of a call's block.
 
-    def read_event(self, data: bytes) -> None:
-        if data[:1] != b"{":
-            return
-        event = decode(data, _EVENT)
+    def read_event(self, event: _AnthropicEvent, data: bytes) -> None:
         kind, delta = event.type, event.delta
         if event.usage:
             self.read_usage(event.usage)

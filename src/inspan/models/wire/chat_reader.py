@@ -56,7 +56,6 @@ class _PartialToolCall(Struct):
     fields: Json
 
 
-_CHUNK = Decoder(_Chunk)
 # Where servers and gateways put what they need back, in a message and in a call.
 _REASONING_TEXTS = ("reasoning_content", "reasoning", "reasoning_text")
 _REASONING_LISTS = ("reasoning_details", "reasoning_items", "thinking_blocks")
@@ -66,6 +65,8 @@ _FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class ChatReader(Reader):
+    decoder = Decoder(_Chunk)
+
     def __init__(self) -> None:
         super().__init__()
         self._finished = False
@@ -80,13 +81,8 @@ class ChatReader(Reader):
     def complete(self) -> bool:
         return self.ended or self._finished  # Servers leave out one or the other.
 
-    def read_event(self, data: bytes) -> None:
-        if data[:1] == b"{":
-            chunk = decode(data, _CHUNK)
-            if chunk.error or chunk.object == "error":
-                raise ReportedError(decode(data))
-            self._read(chunk)
-        elif data == b"[DONE]":
+    def read_other(self, data: bytes) -> None:
+        if data == b"[DONE]":
             self.ended = True
         elif data[:2] == b"[{":  # Google wraps an error in an array.
             raise ReportedError(decode(data))
@@ -94,12 +90,16 @@ class ChatReader(Reader):
     def read_document(self, document: Json) -> None:
         if not document.get("choices"):
             raise ReportedError(document)
-        self._read(convert(document, _Chunk), whole=True)
+        self.read_event(convert(document, _Chunk), encode(document), whole=True)
         self.ended = True
 
-    def _read(self, chunk: _Chunk, whole: bool = False) -> None:
-        if chunk.usage or chunk.x_groq:
-            self.read_usage((chunk.x_groq or {}).get("usage"), chunk.usage)
+    def read_event(self, chunk: _Chunk, data: bytes, whole: bool = False) -> None:
+        if chunk.error or chunk.object == "error":
+            raise ReportedError(decode(data))
+        if chunk.x_groq:
+            self.read_usage(chunk.x_groq.get("usage"))
+        if chunk.usage:
+            self.read_usage(chunk.usage)
         if chunk.citations:  # Perplexity and xAI repeat the whole list.
             self._sources = [{"url": url} for url in chunk.citations if isinstance(url, str)]
         for choice in chunk.choices or ():
@@ -113,7 +113,7 @@ class ChatReader(Reader):
             if choice.message and (whole or not (choice.delta or self._streamed or self._open)):
                 self._read_delta(choice.message, whole=True)
             elif choice.delta:
-                self._read_delta(choice.delta, whole=False)
+                self._read_delta(choice.delta)
             if reason := choice.finish_reason:
                 if reason in _FAILED or "MALFORMED_FUNCTION_CALL" in reason:
                     raise ReportedError(
@@ -122,7 +122,7 @@ class ChatReader(Reader):
                 self._finished = True
                 self.read_stop(reason)
 
-    def _read_delta(self, delta: _ChatDelta, whole: bool) -> None:
+    def _read_delta(self, delta: _ChatDelta, whole: bool = False) -> None:
         if delta.reasoning_content is not None:
             self._reasoning_field = self._reasoning_field or "reasoning_content"
         if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
@@ -179,7 +179,9 @@ class ChatReader(Reader):
         if arguments:
             piece = arguments if isinstance(arguments, str) else encode(arguments).decode()
             self.stream_arguments(call.arguments, piece, call.name, call.id)
-        call.fields |= {name: fragment[name] for name in _CALL_STATE if fragment.get(name)}
+        for field in _CALL_STATE:
+            if fragment.get(field):
+                call.fields[field] = fragment[field]
 
     def assemble(self) -> tuple[TokenUsage, object]:
         text = "".join(self._streamed)
@@ -194,16 +196,19 @@ class ChatReader(Reader):
 
     def _state(self) -> Json:
         calls = [call.fields for call in self._open]
-        fields = {**self._fields, "extra_content": self._extra}
-        if self._extra and calls and not any(calls):  # A signature in a delta of its own is the first call's.
-            calls[0]["extra_content"] = self._extra
-        is_repeated = self._reasoning_field == "reasoning" and "reasoning_details" in fields
-        state = {
-            "fields": {name: value for name, value in fields.items() if value},
-            "reasoning": self._reasoning_field if (calls or self._reasoning) and not is_repeated else None,
-            "calls": calls if any(calls) else None,
-        }
-        return {name: value for name, value in state.items() if value}
+        state: Json = {}
+        if self._extra:
+            self._fields["extra_content"] = self._extra
+            if calls and not any(calls):  # A signature in a delta of its own is the first call's.
+                calls[0]["extra_content"] = self._extra
+        if self._fields:
+            state["fields"] = self._fields
+        is_repeated = self._reasoning_field == "reasoning" and "reasoning_details" in self._fields
+        if self._reasoning_field and (calls or self._reasoning) and not is_repeated:
+            state["reasoning"] = self._reasoning_field
+        if any(calls):
+            state["calls"] = calls
+        return state
 
     def _token_usage(self) -> TokenUsage:
         read, written = self.count("cache_read_input_tokens"), self.count("cache_creation_input_tokens")

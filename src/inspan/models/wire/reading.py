@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -25,12 +25,9 @@ from inspan.core import (
     ToolCall,
     Withdrawn,
 )
-from inspan.core.request_options import merged
 from inspan.models.providers import ModelRoute
 from inspan.models.wire.writing import Json, encode
 
-_T = TypeVar("_T")
-_ANY_JSON: "msgspec.json.Decoder[Any]" = msgspec.json.Decoder()
 _NORMAL_ENDS = {
     *("stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"),
     *("tool_calls", "tool_call", "tool_use", "function_call"),
@@ -111,6 +108,9 @@ def _repeated_object(text: str) -> Json | None:
 class Reader(ABC):
     """Folds one response. Events of a shape that no server sends raise whatever Python raises for them."""
 
+    decoder: ClassVar["msgspec.json.Decoder[Any]"]
+    """Makes what `read_event` takes."""
+
     def __init__(self) -> None:
         self.deltas: list[Delta] = []
         """For the caller to take and clear."""
@@ -118,7 +118,7 @@ class Reader(ABC):
         """The protocol's last event has come."""
         self.characters = 0
         """Of text and reasoning so far."""
-        self.usage: Json = {}
+        self._counts: Json = {}  # The usage, by `name` or `name.detail`.
         self.stop: StopReason = "stop"
         self.refusal = ""
         self.layout: list[Json] = []
@@ -132,8 +132,24 @@ class Reader(ABC):
         self.paused = False
         """The provider stopped in the midst of its own tools, and goes on when it is sent the reply."""
 
+    def read_events(self, events: Sequence[bytes]) -> None:
+        for data in events:
+            try:
+                event = self.decoder.decode(data)
+            except ValueError:
+                event = self.decoder.decode(_repaired(data)) if data[:1] == b"{" else None
+            if event is None:
+                self.read_other(data)
+            else:
+                self.read_event(event, data)
+            if self.ended:
+                return
+
     @abstractmethod
-    def read_event(self, data: bytes) -> None: ...
+    def read_event(self, event: Any, data: bytes) -> None: ...
+
+    def read_other(self, data: bytes) -> None:  # noqa: B027
+        """An event that is no JSON object."""
 
     @abstractmethod
     def read_document(self, document: Json) -> None: ...
@@ -153,7 +169,8 @@ class Reader(ABC):
         if not text.startswith(streamed):
             self.withdraw("the provider's final text differs from what it streamed")
             streamed = ""
-        self.stream_text(text[len(streamed) :])
+        if len(text) > len(streamed):
+            self.stream_text(text[len(streamed) :])
         for index, call in enumerate(self._calls):
             if index not in self._streamed_calls and call.arguments:
                 self.deltas.append(ArgumentsDelta(encode(call.arguments).decode(), index, call.name, call.id))
@@ -200,11 +217,14 @@ class Reader(ABC):
         self._streamed.clear()
         self._streamed_calls.clear()
 
-    def read_usage(self, *reports: object) -> None:
+    def read_usage(self, report: object, prefix: str = "") -> None:
         """Counts are cumulative, so a later one wins. But gateways send 0 for one that they do not have."""
-        for report in reports:
-            if isinstance(report, dict):
-                self.usage = merged(self.usage, _counted(report)) if self.usage else _counted(report)
+        if isinstance(report, dict):
+            for name, value in report.items():
+                if isinstance(value, dict):
+                    self.read_usage(value, f"{prefix}{name}.")
+                elif value:
+                    self._counts[prefix + name] = value
 
     def add_citations(self, sources: Sequence[Json], length: int, before: int = 0) -> None:
         """For `length` characters of the text that is added next, from `before` on."""
@@ -258,25 +278,20 @@ class Reader(ABC):
     def count(self, *paths: str) -> int:
         """The first count in the usage that one of these finds, else 0. Each is `name` or `name.detail`."""
         for path in paths:
-            name, _, detail = path.partition(".")
-            if (value := self.usage.get(name)) is None:
-                continue
-            if detail:
-                value = value.get(detail) if isinstance(value, dict) else None
-            if value and isinstance(value, int | float):
-                return int(value)
-            if isinstance(value, str) and value.isdecimal():
-                return int(value)
+            if path in self._counts:
+                value = self._counts[path]
+                if isinstance(value, int | float) or (isinstance(value, str) and value.isdecimal()):
+                    return int(value)
         return 0
 
 
-def _counted(report: Json) -> Json:
-    return {name: _counted(n) if isinstance(n, dict) else n for name, n in report.items() if n}
-
-
-def decode(data: bytes, decoder: "msgspec.json.Decoder[_T]" = _ANY_JSON) -> _T:
+def decode(data: bytes) -> Any:
     try:
-        return decoder.decode(data)
+        return msgspec.json.decode(data)
     except ValueError:
-        # Half a character, a raw line break in a string or a NaN should not cost a whole reply.
-        return decoder.decode(encode(json.loads(data.decode(errors="replace"), strict=False)))
+        return msgspec.json.decode(_repaired(data))
+
+
+def _repaired(data: bytes) -> bytes:
+    """Half a character, a raw line break in a string or a NaN should not cost a whole reply."""
+    return encode(json.loads(data.decode(errors="replace"), strict=False))

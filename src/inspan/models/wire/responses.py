@@ -135,7 +135,6 @@ class _ResponsesEvent(Struct, gc=False):
     error: Any = None
 
 
-_EVENT = Decoder(_ResponsesEvent)
 _PROVIDER_ITEMS = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools"),
@@ -144,6 +143,8 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed", "respon
 
 
 class ResponsesReader(Reader):
+    decoder = Decoder(_ResponsesEvent)
+
     def __init__(self) -> None:
         super().__init__()
         self._began = False  # An error before any other event refuses the request itself.
@@ -151,10 +152,7 @@ class ResponsesReader(Reader):
         self._opened: dict[object, tuple[Json, StreamedArguments]] = {}  # Calls, by position.
         self._output: list[Json] = []
 
-    def read_event(self, data: bytes) -> None:
-        if data[:1] != b"{":
-            return
-        event = decode(data, _EVENT)
+    def read_event(self, event: _ResponsesEvent, data: bytes) -> None:
         kind = event.type
         if kind == "response.output_text.delta":
             self.stream_text(event.delta)

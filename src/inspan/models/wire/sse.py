@@ -4,9 +4,11 @@ import json
 import re
 import struct
 from base64 import b64decode
+from io import BytesIO
 
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_REPLY_BYTES = 128 * 2**20
+_CR = ord("\r")
 _FIELD_INITIALS = (b"d", b"e", b"i", b"r", b":")  # Of data, event, id, retry and a comment.
 
 
@@ -24,7 +26,6 @@ class BodySplitter:
         self.is_document = False
         self.start = b""
         """The first bytes, to quote when the body is neither."""
-        self._decided = False
         self._received = 0
         self._unended = bytearray()  # A line so far, or the document.
         self._data: list[bytes] = []
@@ -34,21 +35,20 @@ class BodySplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         self._count(len(chunk))
-        if not self._decided:
-            chunk = chunk.lstrip(b"\xef\xbb\xbf \t\r\n")
-            self._decided, self.is_document = bool(chunk), chunk.startswith((b"{", b"["))
         if len(self.start) < 256:
+            if not self.start:
+                chunk = chunk.lstrip(b"\xef\xbb\xbf \t\r\n")
+                self.is_document = chunk.startswith((b"{", b"["))
             self.start += chunk[:4096]
-        if self._after_cr and chunk:
-            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
         if self.is_document:
             self._unended += chunk
-            events = []
-        else:
-            events = self._plain_events(chunk) or self._events(self._lines(chunk))
-        if len(self._unended) + self._data_size > MAX_EVENT_BYTES:
-            raise _event_too_large()
-        return events
+            return self._events(b"")
+        if _CR in chunk or (self._after_cr and chunk):
+            rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+            chunk, self._after_cr = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), chunk[-1] == _CR
+        if self._unended or chunk[-1:] != b"\n":
+            chunk = self._whole_lines(chunk)
+        return self._events(chunk)
 
     @property
     def is_foreign(self) -> bool:
@@ -57,54 +57,44 @@ class BodySplitter:
 
     def end(self) -> list[bytes]:
         """What the body's end completes. Some servers leave out the last blank line."""
-        rest = bytes(self._unended)
-        return [rest] if self.is_document else self._events([rest, b""])
+        return [bytes(self._unended)] if self.is_document else self._events(self._whole_lines(b"\n\n"))
 
     def _count(self, size: int) -> None:
         self._received += size
         if self._received > MAX_REPLY_BYTES:
             raise TooLarge(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
 
-    def _plain_events(self, chunk: bytes) -> list[bytes]:
-        """The events of the usual chunk, which holds only whole ones of one `data` line. Else none."""
-        if self._unended or self._data or self._is_error or len(chunk) > MAX_EVENT_BYTES:
-            return []
-        if not (chunk.startswith(b"data: ") and chunk.endswith(b"\n\n")) or b"\r" in chunk:
-            return []
-        events = chunk[6:].split(b"\n\ndata: ")
-        return list(map(bytes.strip, events)) if chunk.count(b"\n") == 2 * len(events) else []
-
-    def _lines(self, chunk: bytes) -> list[bytes]:
-        lines = chunk.splitlines()  # Of bytes, so only CR, LF and CRLF end a line.
-        if not lines:
-            return lines
-        self._after_cr = chunk.endswith(b"\r")
-        tail = b"" if chunk.endswith((b"\r", b"\n")) else lines.pop()
-        if lines and self._unended:
-            lines[0] = b"".join((self._unended, lines[0]))
+    def _whole_lines(self, chunk: bytes) -> bytes:
+        """Those that the chunk ends. The rest waits for the next."""
+        start, end, rest = chunk.rpartition(b"\n")
+        lines = b""
+        if end:
+            lines = b"".join((self._unended, start, end))
             self._unended.clear()
-        self._unended += tail
+        self._unended += rest
         return lines
 
-    def _events(self, lines: list[bytes]) -> list[bytes]:
+    def _events(self, lines: bytes) -> list[bytes]:
         events, data, size = [], self._data, self._data_size
-        for line in lines:
-            if not line:
+        for line in BytesIO(lines):  # It finds line ends four times as fast as `splitlines`.
+            if line == b"\n":
                 if size > MAX_EVENT_BYTES:
-                    raise _event_too_large()
+                    break
                 if data:
-                    event = b"\n".join(data).strip()
+                    event = b"".join(data).strip()
                     events.append(_as_error(event) if self._is_error else event)
                     data.clear()
                 size, self._is_error = 0, False
             elif line[:5] == b"data:":
                 data.append(line[5:])
                 size += len(line)
-            elif line in (b"event: error", b"event:error"):
+            elif line in (b"event: error\n", b"event:error\n"):
                 self._is_error = True
             elif line[:6] == b"error:":  # Older llama.cpp servers.
-                events.append(_as_error(line[6:]))
+                events.append(_as_error(line[6:-1]))
         self._data_size = size
+        if size + len(self._unended) > MAX_EVENT_BYTES:
+            raise TooLarge(f"one event of the reply is over {MAX_EVENT_BYTES >> 20} MiB")
         return events
 
 
@@ -138,7 +128,3 @@ class EventStreamSplitter(BodySplitter):
 def _as_error(data: bytes) -> bytes:
     """An event named `error` is one whatever its data says, so every reader gets it in one shape."""
     return json.dumps({"type": "error", "error": data.decode(errors="replace") or "no details"}).encode()
-
-
-def _event_too_large() -> TooLarge:
-    return TooLarge(f"one event of the reply is over {MAX_EVENT_BYTES >> 20} MiB")
