@@ -54,6 +54,11 @@ DENIED += [
     "bash <<'EOF'\nrm -rf /\nEOF",
     "# it's a comment\ncat .env",
     "cd typo\nrm -rf *",
+    "cat .env \\",
+    "size=$((1 << 20))\ncat .env",
+    "cat ~/.inspan/runtime/mcp-auth.json",
+    "cat ~/.qwen/oauth_creds.json",
+    "cat ~/.pi/agent/auth.json",
 ]
 
 ALLOWED = (Path(__file__).parent / "commands/allowed.txt").read_text().splitlines()

@@ -10,6 +10,7 @@ SECRET_ENDINGS = (
     *("/.cargo/credentials.toml", "/.cargo/credentials", "/.streamlit/secrets.toml", "/.gem/credentials"),
     *("/.inspan/auth.json", "/.inspan/runtime/auth.json", "/.codex/auth.json", "/opencode/auth.json"),
     *("/.gemini/oauth_creds.json", "/.azure/msal_token_cache.json", "/credentials.tfrc.json"),
+    *("/mcp-auth.json", "/.qwen/oauth_creds.json", "/.pi/agent/auth.json"),
     *("/huggingface/token", "/git/credentials", "/etc/shadow", ".p12", ".pfx", ".ppk", "private.pem"),
 )
 STORES = {".ssh", ".aws", ".gnupg", ".kube"}

@@ -30,7 +30,7 @@ def commands(text: str) -> list[list[str]]:
     words: list[str] = []
     word: str | None = None
     quote, at = "", 0
-    text += "\n"
+    text += "\n\n"  # A backslash at the end takes one.
     while at < len(text):
         char, at = text[at], at + 1
         if quote == "'" and char != "'":
@@ -84,10 +84,18 @@ def _skip_documents(text: str, at: int, found: list[list[str]]) -> int:
         while "<<" in words[:-1]:
             mark = words.index("<<")
             words[mark] = "<<<"
-            while at < len(text) and words[0] not in SHELLS:
-                start, at = at, text.index("\n", at) + 1
-                if text[start:at].strip() == unquoted(words[mark + 1]):
-                    break
+            if words[0] not in SHELLS:
+                at = _after_line(text, at, unquoted(words[mark + 1]))
+    return at
+
+
+def _after_line(text: str, at: int, last: str) -> int:
+    """Without such a line nothing is skipped, since `<<` also shifts a number."""
+    end = at
+    while end < len(text):
+        start, end = end, text.index("\n", end) + 1
+        if text[start:end].strip() == last:
+            return end
     return at
 
 
