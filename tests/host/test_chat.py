@@ -180,7 +180,10 @@ def test_servers_are_listed_and_their_questions_reach_the_person(world):
     [
         ({"type": "string", "maxLength": 3}, "007", "007", "long"),
         ({"type": "integer", "minimum": 1}, "3", 3, "0"),
+        ({"type": "integer", "minimum": 0.5, "maximum": 10.0}, "3", 3, "11"),
+        ({"type": "integer", "maximum": 2**64}, "3", 3, "2.5"),
         ({"type": "number"}, "2.5", 2.5, ""),
+        ({"type": "number"}, "1e3", 1000, "nan"),
         ({"type": "boolean"}, "N", False, "maybe"),
         ({"type": "string", "oneOf": [{"const": "r", "title": "Red"}]}, "red", "r", "blue"),
         ({"type": "array", "items": {"enum": ["a", "b"]}}, "b, a", ["b", "a"], "a, c"),
@@ -188,5 +191,5 @@ def test_servers_are_listed_and_their_questions_reach_the_person(world):
 )
 def test_a_forms_field_takes_only_its_kind(field, typed, value, wrong):
     assert field_value(field, typed) == value
-    with pytest.raises(ValueError, match=r"Expected|needs|not a choice"):
+    with pytest.raises(ValueError, match=r"needs|not a choice"):
         field_value(field, wrong)

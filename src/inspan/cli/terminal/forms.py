@@ -1,12 +1,9 @@
 """One field of an MCP server's form: what to say of it, and the value of what was typed."""
 
-from typing import Annotated, Any
+import math
+from typing import Any
 
-import msgspec
-
-_NUMBERS = {"integer": int, "number": float}
 _TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
-_BOUNDS = {"minimum": "ge", "maximum": "le", "minLength": "min_length", "maxLength": "max_length"}
 
 
 def field_hint(field: dict[str, Any], is_needed: bool) -> str:
@@ -33,13 +30,25 @@ def field_value(field: dict[str, Any], typed: str) -> Any:
             if typed.lower() in (name.lower(), str(value).lower()):
                 return value
         raise ValueError(f"{typed!r} is not a choice")
-    bounds = msgspec.Meta(**{ours: field[theirs] for theirs, ours in _BOUNDS.items() if theirs in field})
-    kind: Any = _NUMBERS.get(field.get("type", ""), str)
+    if field.get("type") not in ("integer", "number"):
+        _check_range(len(typed), field.get("minLength"), field.get("maxLength"), " characters")
+        return typed
+    is_whole = field["type"] == "integer"
     try:
-        value = kind(typed)
+        number = int(typed) if is_whole else float(typed)
     except ValueError:
-        raise ValueError(f"This needs a {'whole number' if kind is int else 'number'}") from None
-    return msgspec.convert(value, Annotated[kind, bounds])
+        raise ValueError(f"This needs a {'whole number' if is_whole else 'number'}") from None
+    if not (is_whole or math.isfinite(number)):  # JSON has no such number.
+        raise ValueError("This needs a number")
+    _check_range(number, field.get("minimum"), field.get("maximum"))
+    return number
+
+
+def _check_range(value: float, least: float | None, most: float | None, unit: str = "") -> None:
+    if least is not None and value < least:
+        raise ValueError(f"This needs at least {least}{unit}")
+    if most is not None and value > most:
+        raise ValueError(f"This needs at most {most}{unit}")
 
 
 def _choices(field: dict[str, Any]) -> dict[str, Any]:
