@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from inspan import Packages, Workspace
+from inspan import Agent, Approver, Packages, Use, Workspace
+from inspan.cli.terminal.questions import Questions
+from inspan.cli.terminal.screen import Screen
+from inspan.host.shell import Exemptions
 from inspan.testing import ScriptedModel, call
 from inspan.testing.mock_server import MockCall, MockServer
 from tests.host.support import agent_in, play, shell
@@ -399,6 +402,28 @@ def test_run_reaches_the_network_only_when_told_to(world, flags):
             run(world, server, "go", "--yes", *flags)
     assert world.has("a") == bool(flags)
     assert not (world.home / "x").exists()
+
+
+@pytest.mark.parametrize("exempt", [True, False])
+async def test_a_question_says_where_the_command_will_run(world, monkeypatch, exempt):
+    questions, shown = Questions(Screen()), []
+
+    async def answer(choices, question):
+        shown.append(choices)
+        return "y"
+
+    monkeypatch.setattr(questions, "_read", answer)
+    services = [
+        Use[Approver](questions.approve),
+        *([Use[Exemptions](questions.exemptions)] if exempt else []),
+    ]
+    model = ScriptedModel(shell("touch ~/x"), "done")
+    async with Agent.define(
+        [model.plugin, Workspace(ask=True)], services=services, workspace=world.project
+    ) as agent:
+        await agent.turn("go")
+    assert (world.home / "x").exists() == exempt
+    assert ("once, with your own rights" if exempt else "once, in the sandbox") in shown[0]
 
 
 def test_a_single_yes_is_not_confined_and_always_is(world):

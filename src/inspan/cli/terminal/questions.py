@@ -48,32 +48,40 @@ class Questions:
         """A hook's question is asked every time, whatever was answered before."""
         if not reason and self._standing.covers(call):
             return True
-        turn, screen, answer = Turn.current(), self.screen, ""
-        always = one_line(self._standing.offer(call), 60)
-        shell = turn.services.find(Shell) if call.name == "shell" else None
-        always += ", in the sandbox" if shell and shell.is_confined else ""
-        choices = ["y  allow it once" + (", with your own rights" if shell else "")]
+        turn = Turn.current()
+        once, always = "allow it once", one_line(self._standing.offer(call), 60)
+        if call.name == "shell" and (shell := turn.services.find(Shell)):
+            stays_confined = shell.is_confined and not turn.services.find(Exemptions)
+            once += ", in the sandbox" if stays_confined else ", with your own rights"
+            always += ", in the sandbox" if shell.is_confined else ""
+        choices = [f"y  {once}"]
         if not reason:
             choices.append(f"a  always allow {always}")
         choices.append("n  refuse, as Enter does; or type what the model should do instead")
-        async with self._one_at_a_time:
-            with screen.paused(), suppress(EOFError):
-                screen.show_in_full(turn, call, details(call, turn, screen.console.width))
-                if reason:
-                    screen.print(f"  {reason}", "yellow")
-                answer = await self._read("".join(f"  {each}\n" for each in choices), "Allow? ")
-                while reason and answer.lower() in ("a", "always"):
-                    answer = ""  # Which is what Ctrl-D leaves.
-                    answer = await self._read("  This is asked every time: type y or n.\n", "Allow? ")
+        try:
+            answer = await self._choose(turn, call, reason, choices)
+        except EOFError:
+            return False
         if answer.lower() in ("y", "yes"):
             if call.name == "shell":
                 self.exemptions.commands.add((turn.session, str(call.arguments.get("command"))))
             return True
         if answer.lower() in ("a", "always"):
             self._standing.grant(call)
-            screen.note(f"  Always allowed: {always}", "yellow")
+            self.screen.note(f"  Always allowed: {always}", "yellow")
             return True
         return False if answer.lower() in ("", "n", "no") else Deny(answer)
+
+    async def _choose(self, turn: Turn, call: ToolCall, reason: str, choices: list[str]) -> str:
+        async with self._one_at_a_time:
+            with self.screen.paused():
+                self.screen.show_in_full(turn, call, details(call, turn, self.screen.console.width))
+                if reason:
+                    self.screen.print(f"  {reason}", "yellow")
+                answer = await self._read("".join(f"  {each}\n" for each in choices), "Allow? ")
+                while reason and answer.lower() in ("a", "always"):
+                    answer = await self._read("  This is asked every time: type y or n.\n", "Allow? ")
+                return answer
 
     async def elicit(self, question: Elicitation) -> dict[str, Any] | None:
         """Nothing is sent that the person has not typed or confirmed."""
@@ -126,8 +134,10 @@ class Questions:
         prompt.app.timeoutlen = prompt.app.ttimeoutlen = ESCAPE_SECONDS
         discard_keys()
         try:
-            message = [("", safe(help)), ("bold", safe(question))]
-            return (await prompt.prompt_async(list(message), handle_sigint=False)).strip()
+            typed = await prompt.prompt_async(
+                [("", safe(help)), ("bold", safe(question))], handle_sigint=False
+            )
+            return typed.strip()
         except click.Abort:
             signal.raise_signal(signal.SIGINT)  # The prompt took the key that stops the turn.
             raise EOFError from None
