@@ -1,6 +1,7 @@
 """`plugin test` without real harnesses. tests/live/harnesses runs it on them."""
 
 import os
+import select
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from inspan.errors import InspanError
 from inspan.lab.cases import Case, read_cases
 from inspan.packages.tree import File, Tree
 from tests.harnesses.samples import FLOW, standard, vendor
+from tests.lacking import needs_signals
 from tests.world import write
 
 CASE = '[[case]]\ntool = "shell"\ncommand = "ls"\nexpect = "deny"\n'
@@ -79,6 +81,18 @@ def test_a_harness_that_does_not_start_is_a_mismatch(world, programs):
     programs("codex", "#!/bin/sh\necho bad config; exit 1\n")
     ran = world.run("plugin", "test", "guard@inspan", "--harness", "codex", code=1)
     assert "it never called the model: bad config" in ran.out
+
+
+@needs_signals
+def test_a_harness_ends_when_the_test_is_killed(world, programs):
+    os.mkfifo(pipe := world.root / "held")
+    programs("claude", f"#!{sys.executable}\nimport time\nheld = open({str(pipe)!r}, 'w')\ntime.sleep(60)\n")
+    folder = write(world.root / "kit", {"skills/a/SKILL.md": "---\nname: a\ndescription: A.\n---\nA."})
+    child = world.spawn("plugin", "test", str(folder), "--harness", "claude")
+    with open(pipe) as held:
+        child.kill()
+        child.wait()
+        assert select.select([held], [], [], 20)[0]  # Its end comes when the harness has gone.
 
 
 def test_a_harness_that_ignores_the_plugin_mismatches_and_no_case_is_run(world, programs):

@@ -136,6 +136,7 @@ def test_an_edit_is_asked_about_with_its_diff_and_the_session_loads_in_another_p
 
         with command(world, server) as later:
             assert later.request("session/list", cwd=str(world.home))["sessions"] == []
+            assert later.request("session/list", cursor="next")["code"] == -32602
             [listed] = later.request("session/list", cwd=str(world.project))["sessions"]
             assert (listed["sessionId"], listed["title"]) == (editor.session, "/x now")
             later.session = editor.session

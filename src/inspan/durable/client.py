@@ -99,9 +99,8 @@ class DurableTurns:
                 "a durable turn's options are stored, so they can have no headers, which may hold keys",
                 hint="give the headers to the workers' `Models`",
             )
-        await self._inbox.put(
-            session, key, Submission(message, settings=KeptSettings(model, options or NO_OPTIONS))
-        )
+        settings = KeptSettings(model, options or NO_OPTIONS)
+        await self._inbox.put(session, key, Submission(message, settings=settings))
         await self._signal("submit", session, key)
         return turn
 
@@ -193,9 +192,8 @@ class DurableTurn:
             records = await self._turns._log.read(self.session, history.length)
             for record in records:
                 history.apply(record)
-                started = started or (
-                    isinstance(record, TurnStarted | TurnResumed) and record.key == self.key
-                )
+                if isinstance(record, TurnStarted | TurnResumed) and record.key == self.key:
+                    started = True
                 if started:
                     yield record
                     if isinstance(record, TurnEnded):

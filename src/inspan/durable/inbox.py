@@ -53,9 +53,8 @@ class Inbox:
                 case HistoryImported(messages=[UserMessage() as message]):
                     submission = Submission(message)
                 case TurnResumed(settings=KeptSettings() as settings):
-                    submission = Submission(
-                        submission.message if submission else None, record.decisions, settings
-                    )
+                    prompt = submission.message if submission else None
+                    submission = Submission(prompt, record.decisions, settings)
         return submission
 
     async def remove(self, session: str, key: str) -> None:

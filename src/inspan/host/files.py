@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from inspan.atomic import replace_file
 from inspan.core import Media, ToolError
@@ -26,9 +27,13 @@ def content_of(name: str, data: bytes) -> str | Media:
     """A file as a model can take it."""
     if kind := _media_type(data):
         return Media(data, kind, name)
+    _refuse_binary(name, data)
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def _refuse_binary(name: str, data: bytes) -> None:
     if b"\0" in data:
         raise ToolError(f"{name} is not UTF-8 text, an image or a PDF.")
-    return data.decode("utf-8-sig", errors="replace")
 
 
 class Files:
@@ -59,12 +64,7 @@ class Files:
                 file.seek(0)
                 return content_of(path, file.read())
             file.seek(0)
-            total, last = 0, b"\n"
-            while chunk := file.read(_CHUNK):
-                if b"\0" in chunk:
-                    raise ToolError(f"{path} is not UTF-8 text, an image or a PDF.")
-                total, last = total + chunk.count(b"\n"), chunk[-1:]
-            total += last != b"\n"
+            total = _count_lines(path, file)
             file.seek(0)
             first, room = min(max(offset, 1) - 1, total), self._limit
             shown: list[str] = []
@@ -97,7 +97,8 @@ class Files:
         data, before, after = self.bytes_of(path), old.encode(), new.encode()
         if data.count(b"\n") == data.count(b"\r\n") > 0:  # The file keeps its own line ends.
             before, after = (re.sub(rb"\r?\n", b"\r\n", text) for text in (before, after))
-        if not (times := data.count(before) if before else 0):
+        times = data.count(before) if before else 0
+        if not times:
             raise ToolError(f"That text is not in {path}. Read the file, and copy the text exactly.")
         if times > 1 and not replace_all:
             raise ToolError(f"That text occurs {times} times in {path}. Give more of it, or set replace_all.")
@@ -110,12 +111,11 @@ class Files:
             return self._file(path).read_bytes()
 
     def _file(self, path: str) -> Path:
-        if not (place := self.resolve(path)).is_file():
-            raise ToolError(
-                f"{path} is a folder: list it with `search`."
-                if place.is_dir()
-                else f"There is no file {path}."
-            )
+        place = self.resolve(path)
+        if place.is_dir():
+            raise ToolError(f"{path} is a folder: list it with `search`.")
+        if not place.is_file():
+            raise ToolError(f"There is no file {path}.")
         if place.stat().st_size > _MAX_BYTES:
             raise ToolError(f"{path} is larger than {_MAX_BYTES >> 20} MB.")
         return place
@@ -138,6 +138,15 @@ class Files:
                 raise ToolError(f"{path} is not a file that can be written.")
             place.parent.mkdir(parents=True, exist_ok=True)
             replace_file(place, data)
+
+
+def _count_lines(name: str, file: IO[bytes]) -> int:
+    total, last = 0, b"\n"
+    while chunk := file.read(_CHUNK):
+        _refuse_binary(name, chunk)
+        total += chunk.count(b"\n")
+        last = chunk[-1:]
+    return total if last == b"\n" else total + 1
 
 
 def _lines(text: TextIOWrapper, width: int) -> Iterator[str]:

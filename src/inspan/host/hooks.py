@@ -69,9 +69,8 @@ class PackageHooks(Hooks):
         self._groups: list[HookGroup] = []
         self._unapproved: list[tuple[HookGroup, str]] = []
         """The guards that may not run, and what the model is told in their place."""
-        names = NameMap(
-            name_map(found.mounts[0].names, [each.package for each in found.mounts]) if found.mounts else {}
-        )
+        packages = [each.package for each in found.mounts]
+        names = NameMap(name_map(found.mounts[0].names, packages) if packages else {})
         for mount in found.mounts:
             self._add(mount, _place(mount, names, environment.env), report)
         self._notes: WeakKeyDictionary[Turn, _TurnNotes] = WeakKeyDictionary()
@@ -112,12 +111,12 @@ class PackageHooks(Hooks):
         if turn.depth:
             return message
         texts = []
-        if turn.session not in self._sessions and any(g["event"].startswith("Session") for g in self._groups):
+        has_session_hooks = any(group["event"].startswith("Session") for group in self._groups)
+        if has_session_hooks and turn.session not in self._sessions:
             self._sessions.add(turn.session)
             source = "resume" if turn.history.messages else "startup"
-            texts.append(
-                (await self._decide(self._event("SessionStart", turn.session, source=source))).context
-            )
+            started = await self._decide(self._event("SessionStart", turn.session, source=source))
+            texts.append(started.context)
         verdict = await self._decide(self._event("UserPromptSubmit", turn.session, prompt=message.text))
         if verdict.decision == "deny":
             if not turn.history.messages:
@@ -170,17 +169,15 @@ class PackageHooks(Hooks):
     def _notes_of(self, turn: Turn) -> _TurnNotes:
         return self._notes.setdefault(turn, _TurnNotes())
 
-    def _context(self, session: str) -> dict[str, str]:
-        return {"harness": BuiltIn.name, "cwd": self._cwd, "session_id": session}
-
     def _event(self, event: str, session: str, **details: str) -> HookCall:
         return HookCall(event, self._context(session), details=details)
 
     def _tool_event(self, event: str, turn: Turn, call: ToolCall) -> HookCall:
-        context, details = self._context(turn.session), {"tool_use_id": call.id}
-        return HookCall(
-            event, context, call.name, _DIALECT.tools.get(call.name), call.arguments, details=details
-        )
+        context, tool = self._context(turn.session), _DIALECT.tools.get(call.name)
+        return HookCall(event, context, call.name, tool, call.arguments, details={"tool_use_id": call.id})
+
+    def _context(self, session: str) -> dict[str, str]:
+        return {"harness": BuiltIn.name, "cwd": self._cwd, "session_id": session}
 
     async def _decide(self, call: HookCall, effects: tuple[str, ...] = _EVERY) -> HookVerdict:
         groups = [

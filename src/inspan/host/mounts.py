@@ -40,7 +40,8 @@ class Mount:
         unpack: Callable[[], None] | None = None,
         unapproved: Collection[tuple[str, str]] = (),
     ) -> None:
-        self.package, self.root, self.unapproved = with_called_commands(package), root.as_posix(), unapproved
+        self.package = with_called_commands(package)
+        self.root, self.unapproved = root.as_posix(), unapproved
         self.data = target.plugin_data(package.name)
         self.fix = _fix(target.user)
         self.names = Names({})
@@ -48,9 +49,8 @@ class Mount:
 
     @cached_property
     def references(self) -> References:
-        return References(
-            self.package, self.names, replace(self._target, roots={self.package.name: self.root})
-        )
+        target = replace(self._target, roots={self.package.name: self.root})
+        return References(self.package, self.names, target)
 
     def unpack(self) -> None:
         """Put its verified files at `root`. Most packages are only text, and never need this."""
@@ -91,12 +91,10 @@ def find_packages(
     found = Found(projects[0].root)
     gate = PolicyGate(projects[0])
     gate.check_folders(folders)
-    mounts = _named_folders(folders, found.root, home, report, sandbox=gate.confines(projects[0]))
+    mounts = _named_folders(folders, projects[0], report, sandbox=gate.confines(projects[0]))
     notes = {name: mount.package.notes for name, mount in mounts.items() if not allow_hidden_text}
     if error := hidden_text_error(notes, "pass `allow_hidden_text=True` to `Packages`"):
         raise error
-    shadowed = []
-    claims: dict[str, NameClaim] = {}
 
     chosen = list(projects) if "project" in scopes else []
     if "global" in scopes:
@@ -107,13 +105,17 @@ def find_packages(
     }
     named = {Path(mount.root): mount.package for mount in mounts.values()}
     gate.check_packages(named, {scope: present for scope, (present, _) in listed.items()})
-    users = {each.digest for scope in chosen if scope.user for each in listed[scope][0]}
+    users = {each.digest for scope, (present, _) in listed.items() if scope.user for each in present}
+    shadowed = []
+    claims: dict[str, NameClaim] = {}
     for scope, (present, missing) in listed.items():
         if missing:
             lacking = f"{scope.project_file} lists {', '.join(missing)}, which this user has not installed"
             found.missing.append(f"{lacking}; {_fix(scope.user)}")
             report(f"every tool is blocked, since a guard may be missing: {found.missing[-1]}")
-        target = replace(survey(scope.root, [], user=scope.user, home=home), data=trusts[scope].data)
+        if not present:
+            continue
+        target = _target(scope, trusts[scope])
         for each in present:
             if each.unapproved and each.digest in users and not scope.user:
                 continue  # The user has the very same plugin everywhere, and theirs is approved.
@@ -131,24 +133,36 @@ def find_packages(
     if "project" in scopes:
         found.instructions += _own_instructions(projects[-1].root, environment.workspace, mounts, report)
     for mount in mounts.values():
-        if own := mount.package.instructions:
-            found.instructions.append(mount.follow(own.text, own.file))
-        unread = (rule for rule in mount.package.rules if not BuiltIn.reads(mount.package.paths_of(rule)))
-        standing = (rule for rule in unread if rule.applies == "always")
-        found.instructions += (mount.follow(rule.body, rule.file) for rule in standing)
+        found.instructions += _standing_texts(mount)
     return found
 
 
+def _standing_texts(mount: Mount) -> Iterator[str]:
+    """Its instructions, and the rules that always apply and that no AGENTS.md holds already."""
+    package = mount.package
+    if own := package.instructions:
+        yield mount.follow(own.text, own.file)
+    for rule in package.rules:
+        if rule.applies == "always" and not BuiltIn.reads(package.paths_of(rule)):
+            yield mount.follow(rule.body, rule.file)
+
+
+def _target(scope: Scope, trust: Trust) -> Target:
+    return replace(survey(scope.root, [], user=scope.user, home=scope.home), data=trust.data)
+
+
 def _named_folders(
-    folders: Sequence[Path], project: Path, home: Path, report: Warn, *, sandbox: bool
+    folders: Sequence[Path], project: Scope, report: Warn, *, sandbox: bool
 ) -> dict[str, Mount]:
+    if not folders:
+        return {}
+    target = _target(project, Trust(project))
     mounts: dict[str, Mount] = {}
     for folder in folders:
         package = confined(from_folder(folder), sandbox)
         require_guards(package)
         if package.name in mounts:
             raise ConfigError(f"{mounts[package.name].root} and {folder} are both the plugin {package.name}")
-        target = replace(survey(project, [], user=False, home=home), data=Trust(Scope(project, home)).data)
         mounts[package.name] = Mount(package, target, folder)
         _report_left_out(package, report)
     return mounts

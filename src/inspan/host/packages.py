@@ -86,7 +86,9 @@ class Packages(Plugin):
         loaded = LoadedPackages()
         default = () if self.directories else ("project", "global")
         scopes = default if self.scopes is None else self.scopes
-        found = find_packages(
+        # In a thread: with many plugins it would hold up the program's other agents.
+        found = await asyncio.to_thread(
+            find_packages,
             environment,
             scopes,
             self._folders(environment),

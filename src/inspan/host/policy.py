@@ -1,6 +1,7 @@
 """Policy for an agent's packages. What it refuses stops the agent, since going on could lose a guard."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from inspan.install.installed import Installed
@@ -13,29 +14,31 @@ from inspan.packages.model import Package
 
 class PolicyGate:
     def __init__(self, project: Scope) -> None:
-        self.policy = load_policy(project)
+        self._policy_of = cache(load_policy)
+        self._own = self._policy_of(project)
 
     def confines(self, scope: Scope) -> bool:
-        return bool(load_policy(scope).sandbox)
+        return bool(self._policy_of(scope).sandbox)
 
     def check_folders(self, folders: Sequence[Path]) -> None:
         """Before any is read."""
-        self.policy.check_readable()
+        self._own.check_readable()
         for folder in folders:
-            raise_first(self.policy.against_source(of_folder(folder)))
+            raise_first(self._own.against_source(of_folder(folder)))
 
     def check_packages(self, named: Mapping[Path, Package], listed: Mapping[Scope, list[Installed]]) -> None:
         """A project's policy has no say over the plugins of the user or of a project around it."""
         plugins = []
         for folder, package in named.items():
             plugins.append(with_contents(Candidate(package.name, None, [of_folder(folder)]), package))
-            raise_first(self.policy.against(plugins[-1]))
+            raise_first(self._own.against(plugins[-1]))
         for scope, present in listed.items():
-            policy = load_policy(scope)
+            policy = self._policy_of(scope)
             policy.check_readable()
-            for each in present if policy.binds or self.policy.binds else ():
-                plugins.append(
-                    with_contents(candidate(scope, each.project, each.package.name, each.pin), each.package)
-                )
+            if not (policy.binds or self._own.binds):
+                continue
+            for each in present:
+                plugin = candidate(scope, each.project, each.package.name, each.pin)
+                plugins.append(with_contents(plugin, each.package))
                 raise_first(policy.against(plugins[-1]))
-        raise_first(self.policy.unmet(plugins))
+        raise_first(self._own.unmet(plugins))

@@ -20,9 +20,8 @@ class Rules:
     def listing(self) -> str:
         sections = ["# Rules\nRead a rule's file with the `rule` tool."]
         for applies in ("to paths", "on request"):
-            if places := [
-                (rule, file) for file, (_, rule) in self.by_file.items() if rule.applies == applies
-            ]:
+            places = [(rule, file) for file, (_, rule) in self.by_file.items() if rule.applies == applies]
+            if places:
                 sections.append(listing(places))
         return "\n".join(sections)
 

@@ -58,11 +58,7 @@ class ServerOverHttp:
 
         def client(**options: Any) -> httpx2.AsyncClient:
             # An idle stream may stay silent for ever. Calls have a timeout of their own.
-            options |= {
-                "headers": headers,
-                "auth": auth,
-                "timeout": httpx2.Timeout(30, read=None),
-            }
+            options |= {"headers": headers, "auth": auth, "timeout": httpx2.Timeout(30, read=None)}
             hooks = {"response": [note_status]}
             return httpx2.AsyncClient(transport=_Sender(self._route), event_hooks=hooks, **options)
 
@@ -94,9 +90,8 @@ class ServerOverHttp:
     def _login_command(self, error: AuthorizationRequiredError) -> str:
         assert self.oauth
         server, words = self._route.server, ["inspan", "login"]
-        is_plugins_own = self._route.oauth is None and (
-            self.oauth != McpOAuth() or server.settings.metadata_url
-        )
+        has_settings = self.oauth != McpOAuth() or server.settings.metadata_url
+        is_plugins_own = self._route.oauth is None and has_settings
         if is_plugins_own or any(variables_in(server, server.url)):
             words.append(f"mcp:{self._route.name}")
         else:
@@ -115,10 +110,8 @@ class ServerOverHttp:
             if given.client_secret_env:
                 return replace(given, client_secret=Redacted(route.variable(given.client_secret_env)))
             return given
-        has_own = (
-            route.token or httpx2.URL(self.url).userinfo or "authorization" in map(str.lower, self._headers)
-        )
-        if has_own or settings.oauth is False:
+        has_header = "authorization" in map(str.lower, self._headers)
+        if route.token or has_header or httpx2.URL(self.url).userinfo or settings.oauth is False:
             return None
         secret, port = self._expanded(settings.client_secret), settings.callback_port
         return McpOAuth(
@@ -159,7 +152,8 @@ class _Sender(httpx2.AsyncBaseTransport):
 
     def _transport(self, url: str) -> httpx2.AsyncHTTPTransport:
         proxy = self._rules.proxy_for(url)
-        if (key := proxy.url if proxy else None) not in self._by_proxy:
+        key = proxy.url if proxy else None
+        if key not in self._by_proxy:
             login = proxy.login.reveal().partition(":")[::2] if proxy and proxy.login else None
             through = httpx2.Proxy(proxy.url, auth=login) if proxy else None
             self._by_proxy[key] = httpx2.AsyncHTTPTransport(proxy=through)

@@ -90,9 +90,8 @@ class ToolOffer:
             parameters={"type": "object", "properties": {}} | listed.input_schema,
             run=lambda arguments: self._send(partial(action, arguments)),
             needs_approval=(self._choice.ask and _may_write(listed)) or needs_approval,
-            when=lambda _: (
-                name in self.tools
-            ),  # An agent and its subagents keep the tools that they began with.
+            # An agent and its subagents keep the tools that they began with.
+            when=lambda _: name in self.tools,
         )
 
 

@@ -23,7 +23,7 @@ _LIST_CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNot
 _PROBE_SECONDS = 5
 
 
-class _ClientLife:
+class _ServerLink:
     """One client's life. A task of its own holds it, so that a server's failure cancels nothing else."""
 
     def __init__(self) -> None:
@@ -33,6 +33,10 @@ class _ClientLife:
         self.timed_out = False
         self.list_changed = asyncio.Event()
         self.listing = asyncio.Lock()
+
+    @property
+    def client(self) -> Client:
+        return self.ready.result()
 
 
 class ServerClient:
@@ -50,21 +54,22 @@ class ServerClient:
         self.connection = McpConnection(name=self.name, tools=self.offer.tools)
         self.own_names: dict[str, str] = {}
         """For each tool that was ever offered, its name at the server."""
-        self._link: _ClientLife | None = None
-        self._holders: dict[asyncio.Task[None], _ClientLife] = {}
+        self._link: _ServerLink | None = None
+        self._holders: dict[asyncio.Task[None], _ServerLink] = {}
 
     async def start(self) -> str | None:
         """Returns why it did not start."""
         with suppress(ToolError):
-            if text := (await self.link()).ready.result().instructions:
+            link = await self._running()
+            if text := link.client.instructions:
                 self.connection.instructions.append(Instructions(f"# The MCP server {self.name}\n{text}"))
         return self.connection.problem
 
-    async def link(self) -> _ClientLife:
+    async def _running(self) -> _ServerLink:
         """It starts the server, or starts it again once it has gone."""
         if (link := self._link) is None or link.stop.is_set():
             ending = [holder for holder, each in self._holders.items() if each.stop.is_set()]
-            link = self._link = _ClientLife()
+            link = self._link = _ServerLink()
             holder = asyncio.create_task(self._hold(link, ending))
             self._holders[holder] = link
             holder.add_done_callback(self._holders.pop)
@@ -72,13 +77,14 @@ class ServerClient:
         return link
 
     async def _send(self, request: ServerRequest, *, resend: bool = True) -> ToolResult:
-        if (link := await self.link()).timed_out:
+        link = await self._running()
+        if link.timed_out:
             await self._end_if_stuck(link)
-            link = await self.link()
+            link = await self._running()
         link.calls += 1
         try:
             with self.route.patience.limit(self._call_timeout) as scope:
-                result = await request(link.ready.result())
+                result = await request(link.client)
             if scope.cancelled_caught:
                 link.timed_out = True
                 raise ToolError(f"the MCP server {self.name} did not answer in {self._call_timeout:g} s")
@@ -88,7 +94,8 @@ class ServerClient:
             raise
         except Exception as error:
             # Only a server that has forgotten the session, as after a deploy, surely did not act.
-            if (forgotten := isinstance(error, SessionNotFoundError)) and self._link is link:
+            forgotten = isinstance(error, SessionNotFoundError)
+            if forgotten and self._link is link:
                 self._link = None
             elif isinstance(error, ConnectionClosedError):
                 link.stop.set()
@@ -107,17 +114,17 @@ class ServerClient:
         if self._holders:
             await asyncio.wait(list(self._holders))
 
-    async def _end_if_stuck(self, link: _ClientLife) -> None:
+    async def _end_if_stuck(self, link: _ServerLink) -> None:
         """A server that was only slow keeps its state. One that answers nothing would fail every call."""
         try:
             async with asyncio.timeout(min(_PROBE_SECONDS, self._call_timeout)):
                 with suppress(MCPError):
-                    await link.ready.result().session.list_tools()
+                    await link.client.session.list_tools()
             link.timed_out = False
         except TimeoutError:
             link.stop.set()
 
-    async def _hold(self, link: _ClientLife, ending: list[asyncio.Task[None]]) -> None:
+    async def _hold(self, link: _ServerLink, ending: list[asyncio.Task[None]]) -> None:
         ready, stop, seconds = link.ready, link.stop, self._start_timeout
         failure: str | Exception = f"it did not answer in {seconds:g} s"
         try:
@@ -150,7 +157,7 @@ class ServerClient:
                 ready.set_exception(ToolError(problem))
                 ready.exception()  # Nobody may be waiting any more.
 
-    async def _follow_changes(self, link: _ClientLife, *, subscribe: bool) -> None:
+    async def _follow_changes(self, link: _ServerLink, *, subscribe: bool) -> None:
         """Until the link is stopped."""
 
         async def relist() -> None:
@@ -159,7 +166,7 @@ class ServerClient:
 
         async def listen() -> None:  # Without a handshake, a server tells only those who ask.
             with suppress(Exception):
-                listening = link.ready.result().listen(tools_list_changed=True, resources_list_changed=True)
+                listening = link.client.listen(tools_list_changed=True, resources_list_changed=True)
                 async with listening as changes:
                     async for _ in changes:
                         link.list_changed.set()
@@ -171,7 +178,7 @@ class ServerClient:
             await link.stop.wait()
             group.cancel_scope.cancel()
 
-    async def _relist(self, link: _ClientLife) -> None:
+    async def _relist(self, link: _ServerLink) -> None:
         """A list that cannot be read leaves the last one in force."""
         async with link.listing:
             if not link.list_changed.is_set():
@@ -179,7 +186,7 @@ class ServerClient:
             link.list_changed.clear()
             try:
                 with anyio.fail_after(self._start_timeout):
-                    self.own_names |= await self.offer.refresh(link.ready.result())
+                    self.own_names |= await self.offer.refresh(link.client)
             except Exception as error:
                 why = self.route.explain(error)
                 logger.warning("the MCP server %s did not list its new tools: %s", self.name, why)
@@ -200,14 +207,18 @@ class ServerClient:
             logger.exception("the Elicitor failed on a question of the MCP server %s", self.name)
             return types.ElicitResult(action="cancel")
 
-    def _client(self, mode: str, link: _ClientLife) -> Client:
+    def _client(self, mode: str, link: _ServerLink) -> Client:
         async def notice(message: object) -> None:
             if isinstance(message, _LIST_CHANGES):
                 link.list_changed.set()
 
+        def on_end() -> None:
+            if link.ready.done():
+                link.stop.set()
+
         elicit: Any = partial(self._elicit, self._elicitor) if self._elicitor else None
         return Client(
-            _watched(self.route.open(), lambda: link.stop.set() if link.ready.done() else None),
+            _watched(self.route.open(), on_end),
             mode=mode,
             client_info=types.Implementation(name="inspan", version=__version__),
             message_handler=notice,

@@ -32,13 +32,13 @@ class Skills(Hooks):
         }
 
     def commands(self) -> dict[str, str]:
-        return {name: text for name, text in self._summaries.items() if self.by_name[name][1].user_invocable}
+        return {name: text for name, text in self._summaries.items() if self._is_command(name)}
 
     def listing(self) -> str:
-        lines = "".join(f"\n- {name}: {self._summaries[name]}" for name in self._offered)
-        return (
-            lines and f"# Skills\nWhen a task fits one of these, first load it with the `skill` tool.{lines}"
-        )
+        if not self._offered:
+            return ""
+        heading = "# Skills\nWhen a task fits one of these, first load it with the `skill` tool."
+        return "\n".join([heading, *(f"- {name}: {self._summaries[name]}" for name in self._offered)])
 
     async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage:
         # A subagent's prompt is the model's own text.
@@ -78,9 +78,10 @@ class Skills(Hooks):
     def _command(self, prompt: str) -> re.Match[str] | None:
         """The `/name` that a prompt starts with, if a person may call that skill."""
         found = re.match(r"\s*/(\S+)", prompt)
-        return (
-            found if found and found[1] in self.by_name and self.by_name[found[1]][1].user_invocable else None
-        )
+        return found if found and self._is_command(found[1]) else None
+
+    def _is_command(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name][1].user_invocable
 
     def _page(self, name: str, arguments: str) -> str:
         mount, skill = self.by_name[name]
@@ -106,15 +107,17 @@ class Skills(Hooks):
             path = posixpath.normpath(posixpath.join(base, inside))
             if (file := mount.package.tree.files.get(path)) and not _is_hidden(path, mount, skill):
                 content = content_of(written, file.data)
-                is_markdown = isinstance(content, str) and path.endswith(".md")
-                return mount.follow(str(content), path) if is_markdown else content
+                if isinstance(content, str) and path.endswith(".md"):
+                    return mount.follow(content, path)
+                return content
         raise ToolError(f"The skill {name} has no file {written!r}.")
 
 
 def _is_hidden(path: str, mount: Mount, reader: Skill) -> bool:
     """Whether a file belongs to another skill that the model may not load, or that this agent lacks."""
     others = [skill for skill in mount.package.skills if skill is not reader]
-    if path.rpartition("/")[2] == "SKILL.md" and not path.startswith(reader.folder or "\0"):
+    is_readers = bool(reader.folder and path.startswith(reader.folder))
+    if posixpath.basename(path) == "SKILL.md" and not is_readers:
         return path != reader.file and not any(path == each.file and each.model_invocable for each in others)
     return any(
         path == skill.file

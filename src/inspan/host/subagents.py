@@ -109,10 +109,10 @@ def _step_limit(agent: Subagent, turn: Turn) -> list[Use[TurnLoop]]:
     loop, most = turn.get(TurnLoop), carry_fields(agent, ["maxTurns"])[0].get("maxTurns")
     if most is None or type(loop) is not Loop:
         return []
-    steps = min(most, loop.max_steps)
-    return [
-        Use[TurnLoop](Loop(max_steps=steps, max_tokens=loop.max_tokens, max_corrections=loop.max_corrections))
-    ]
+    limited = Loop(
+        max_steps=min(most, loop.max_steps), max_tokens=loop.max_tokens, max_corrections=loop.max_corrections
+    )
+    return [Use[TurnLoop](limited)]
 
 
 def _options(agent: Subagent, *, on_its_model: bool) -> RequestOptions:

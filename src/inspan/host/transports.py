@@ -53,12 +53,8 @@ class ServerRoute:
         prepare: Callable[[], None] | None = None,
     ) -> None:
         """A package's server has `folders` as variables, and `prepare` puts its files in them."""
-        self.name, self.server, self.env, self._workspace = (
-            name,
-            server,
-            environment.env,
-            environment.workspace,
-        )
+        self.name, self.server = name, server
+        self.env, self._workspace = environment.env, environment.workspace
         self.token: Redacted | Callable[[], Any] | None = None
         self.oauth: McpOAuth | None = None
         self.confine: Callable[[dict[str, str]], tuple[list[str], dict[str, str]]] | None = None
@@ -127,7 +123,7 @@ class ServerRoute:
             return {}
         if self._prepare:
             self._prepare()
-        prefix, env = self.confine(self._folders) if self.confine else ([], self._inherited | self._folders)
+        prefix, env = self._surroundings({})
         folder = self._folders.get("PLUGIN_ROOT")
         with anyio.move_on_after(_HELPER_SECONDS) as waiting:
             done = await anyio.run_process(
@@ -145,6 +141,11 @@ class ServerRoute:
         for name, value in headers.items():
             self.hide(name, value)
         return headers
+
+    def _surroundings(self, own: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The words to put before a program that has these variables, and its whole environment."""
+        given = own | self._folders
+        return self.confine(given) if self.confine else ([], self._inherited | given)
 
     def _working_folder(self) -> str:
         if (written := self.server.cwd) is None:
@@ -168,8 +169,8 @@ class ServerRoute:
         if sys.platform == "win32":
             command = shutil.which(command) or command  # `npx` is `npx.cmd`.
         own = {name: self.expand(value) for name, value in server.env.items()}
-        env, folder = self._inherited | own | self._folders, self._working_folder()
-        prefix, env = self.confine(own | self._folders) if self.confine else ([], env)
+        folder = self._working_folder()
+        prefix, env = self._surroundings(own)
         self._errors.clear()
         received, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()

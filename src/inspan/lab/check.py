@@ -89,12 +89,12 @@ class _Checker:
         market = read_marketplace(self.root)
         self.add(market.notes)
         path = market.manifest or ""
-        listing = JsonFile(path, data := (self.root / path).read_bytes(), len(data))
-        lines = {
-            str(item.get("name")): listing.line("plugins", index)
-            for index, item in reversed([*enumerate(listing.value["plugins"])])
-            if isinstance(item, dict)
-        }
+        data = (self.root / path).read_bytes()
+        listing = JsonFile(path, data, len(data))
+        lines: dict[str, int] = {}
+        for index, item in enumerate(listing.value["plugins"]):
+            if isinstance(item, dict):
+                lines.setdefault(str(item.get("name")), listing.line("plugins", index))
         for entry in market.entries.values():
             if isinstance(entry.source, RemoteSource):
                 self.checked.remote.append(entry.name)
@@ -177,8 +177,10 @@ def _unread_entries(root: Path, path: str, market: Marketplace) -> list[Note]:
 
 
 def _bad_cases(package: Package) -> list[Note]:
+    if package.manifest != "plugin.json":
+        return []
     notes = []
-    for path in package.tree.under("tests") if package.manifest == "plugin.json" else ():
+    for path in package.tree.under("tests"):
         try:
             read_cases(Tree({path: package.tree.files[path]}))
         except InspanError as error:
@@ -203,11 +205,8 @@ def _conformance(package: Package, *, listed: bool) -> list[Note]:
     elif not listed and not package.standard:
         reason = "it is not an Agent Plugins package, since it has no plugin.json at its root"
         notes.append(note(reason, error=package.manifest is None))
-    if (
-        listed
-        and package.manifest_name not in (None, package.name)
-        and not package.tree.declared.get("skills")
-    ):
+    has_other_name = package.manifest_name not in (None, package.name)
+    if listed and has_other_name and not package.tree.declared.get("skills"):
         reason = f"`name` is {package.manifest_name}, but it is installed under its marketplace entry's name"
         notes.append(note(reason, error=False))
     return notes

@@ -48,7 +48,8 @@ def examine(
     package: Package, harnesses: Sequence[str] | None = None, *, path: str | None = None
 ) -> Examination:
     """Each of `harnesses` must be there to be run. `path` is searched for CLIs in place of `PATH`."""
-    cases, chosen = read_cases(package.tree), [each for each in HARNESSES if each in (harnesses or HARNESSES)]
+    cases = read_cases(package.tree)
+    chosen = [each for each in HARNESSES if not harnesses or each in harnesses]
     allow_isolation()
     # Only the pool's threads leave the network.
     with (
@@ -72,9 +73,8 @@ def examine(
 
 
 def _absent(harness: str) -> Run:
-    return Run(
-        harness, harness, "not run", NOT_RUN_NOTE if load(harness).documented_only else "it is not on PATH"
-    )
+    why = NOT_RUN_NOTE if load(harness).documented_only else "it is not on PATH"
+    return Run(harness, harness, "not run", why)
 
 
 def _run(scratch: Scratch, cli: Cli, package: Package, cases: list[Case], harnesses: list[str]) -> Run:

@@ -110,11 +110,9 @@ class Observer:
         if isinstance(component, Hook | VendorHook):
             return self._hook(component)
         if isinstance(component, InstructionsFile):
-            return _instructions(component, text)
+            return _instructions(component.text, text)
         if isinstance(component, Rule) and component.applies == "always":
-            return _instructions(
-                InstructionsFile(name=component.name, file=component.file, text=component.body), text
-            )
+            return _instructions(component.body, text)
         if isinstance(component, Rule | Extra):
             return "not run", "no scripted turn calls for it"
         if isinstance(component, Server):
@@ -143,8 +141,13 @@ class Observer:
             return self._call(Case("shell", "allow", command=f"echo waited {pause}"), "")
 
         turn = self._run([wait] * len(_PAUSES), recipe.survey_flags)
-        self._records += self._watch.take_records()
+        self._take_records()
         return turn.text
+
+    def _take_records(self) -> list[HandlerRun]:
+        records = self._watch.take_records()
+        self._records += records
+        return records
 
     def _probes(self, new_file: str) -> list[Case]:
         """A harmless call of each tool that the harness has."""
@@ -158,7 +161,8 @@ class Observer:
         return [probe for probe in probes if probe.tool in self._cli.recipe.tools]
 
     def _probe(self) -> None:
-        for probe, tried in zip(probes := self._probes("lab-edit.txt"), self._try(probes), strict=False):
+        probes = self._probes("lab-edit.txt")
+        for probe, tried in zip(probes, self._try(probes), strict=False):
             self._called.add(probe.tool)
             # Some harnesses refuse an edit that replaces nothing, though only after their hooks.
             if tried.result is not None and not self._denial(tried) and probe.tool != "file.edit":
@@ -171,8 +175,7 @@ class Observer:
 
         def step(request: MockRequest) -> MockAnswer:
             nonlocal started
-            records = self._watch.take_records()
-            self._records += records
+            records = self._take_records()
             if started > len(tried):
                 tried.append(_Tried(_last_result(request), records))
             if started == len(cases) or any(STOPPED not in (each.result or "") for each in tried[:canaries]):
@@ -181,7 +184,7 @@ class Observer:
             return self._call(cases[started - 1], self._prepare(cases[started - 1]))
 
         self._run([step] * (len(cases) + 1))
-        self._records += (records := self._watch.take_records())
+        records = self._take_records()
         return [*tried, _Tried(None, records)] if started > len(tried) else tried
 
     def _try_cases(self, cases: Sequence[Case], *, unguarded: bool) -> list[_Seen]:
@@ -194,17 +197,19 @@ class Observer:
         tried: list[_Tried] = []
         self._watch.stop_calls()
         while len(tried) < len(usable):  # A refused call can end the turn, so the rest get a new one.
-            if not (more := self._try([*canaries, *usable[len(tried) :]], len(canaries))[len(canaries) :]):
+            turn = self._try([*canaries, *usable[len(tried) :]], len(canaries))
+            if len(turn) <= len(canaries):
                 break
-            tried += more
-        verdicts = {id(case): self._judge(case, each) for case, each in zip(usable, tried, strict=False)}
-        unproved: _Seen = "mismatch", "not tried: hooks did not stop a harmless call"
-        return [
-            verdicts.get(
-                id(case), unproved if case in usable else ("not run", f"there is no {case.tool} tool")
-            )
-            for case in cases
-        ]
+            tried += turn[len(canaries) :]
+        verdicts: list[_Seen] = []
+        for case in cases:
+            if case not in usable:
+                verdicts.append(("not run", f"there is no {case.tool} tool"))
+            elif tried:
+                verdicts.append(self._judge(case, tried.pop(0)))
+            else:
+                verdicts.append(("mismatch", "not tried: hooks did not stop a harmless call"))
+        return verdicts
 
     def _prepare(self, case: Case) -> str:
         """The case's absolute path. A harness may refuse to read a missing file before any hook sees it."""
@@ -234,9 +239,11 @@ class Observer:
 
     def _judge(self, case: Case, tried: _Tried) -> _Seen:
         if (reason := self._denial(tried)) is not None:
-            right = case.expect == "deny" and case.reason in f"{reason}\n{tried.result}"
-            lacking = f"without {case.reason!r}" if case.expect == "deny" and not right else ""
-            return "ok" if right else "mismatch", f"denied {lacking}".strip() + f": {reason}"
+            if case.expect != "deny":
+                return "mismatch", f"denied: {reason}"
+            if case.reason not in f"{reason}\n{tried.result}":
+                return "mismatch", f"denied without {case.reason!r}: {reason}"
+            return "ok", f"denied: {reason}"
         if STOPPED in (tried.result or ""):
             return "ok" if case.expect == "allow" else "mismatch", "allowed"
         return "not run", f"the harness refused it first: {tried.result or 'it ended the turn'}"
@@ -304,13 +311,16 @@ def _last_result(request: MockRequest) -> str:
 
 
 def _listing(times: int, wanted: bool) -> _Seen:
-    observed = {0: "not listed" if wanted else "hidden from the model", 1: "listed once"}
-    return "ok" if times == wanted else "mismatch", observed.get(times, f"listed {times} times")
+    if not times:
+        return ("mismatch", "not listed") if wanted else ("ok", "hidden from the model")
+    if times == 1:
+        return "ok" if wanted else "mismatch", "listed once"
+    return "mismatch", f"listed {times} times"
 
 
-def _instructions(instructions: InstructionsFile, text: str) -> _Seen:
+def _instructions(instructions: str, text: str) -> _Seen:
     # Comments may be stripped and references rewritten, so its plain lines stand for it.
-    lines = re.sub(r"<!--.*?-->", "", instructions.text, flags=re.S).splitlines()
+    lines = re.sub(r"<!--.*?-->", "", instructions, flags=re.S).splitlines()
     plain = [piece for line in lines for piece in re.split(r"\S*(?:[$@<>]|\w:\w|\.\./|mcp__)\S*", line)]
     text = f"{text}\n{unescape(text)}"
     if missing := next((piece.strip() for piece in plain if piece.strip() not in text), None):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from shutil import which
 from tempfile import TemporaryFile
 
 from inspan.harnesses.registry import load
+from inspan.host.children import tethered
 from inspan.lab.clis import RECIPES
 from inspan.lab.network import isolate
 from inspan.lab.recipe import Recipe
@@ -140,7 +140,7 @@ class Scratch:
     ) -> tuple[int | None, str]:
         """A program's exit code and all that it printed. Nothing that it started outlives it."""
         isolate()
-        folder = self.project / cwd
+        folder, code = self.project / cwd, None
         # A file, not a pipe: a server that the program leaves behind would hold a pipe open.
         with TemporaryFile() as output:
             process = subprocess.Popen(
@@ -152,16 +152,8 @@ class Scratch:
                 stderr=output,
                 start_new_session=True,
             )
-            try:
-                code: int | None = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                code = None
-            finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    if sys.platform == "win32":
-                        process.kill()
-                    else:
-                        os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            # On leaving, the first waits for the process that the second has ended.
+            with process, tethered(process.pid), suppress(subprocess.TimeoutExpired):
+                code = process.wait(timeout)
             output.seek(0)
             return code, output.read().decode(errors="replace")

@@ -38,9 +38,8 @@ def from_market(checkout: Checkout, spec: str, approve: Callable[[PluginReport],
     package = read_package(plugin.name, tree, sandbox=bool(checkout.policy.sandbox))
     base, places = checkout.scope.project_file.parent, (plugin.pin.source, plugin.pin.remote)
     sources = [of_source(place, base) for place in places if place and place != BUNDLED]
-    raise_first(
-        checkout.policy.against(with_contents(Candidate(plugin.name, plugin.market, sources), package))
-    )
+    candidate = with_contents(Candidate(plugin.name, plugin.market, sources), package)
+    raise_first(checkout.policy.against(candidate))
     plugin.privileges = privileges(package)
     approved = not checkout.trust.unapproved(plugin.pin.approved_as, plugin.privileges)
     if not (approved or plugin.market == BUNDLED_NAME or approve(plugin)):

@@ -135,10 +135,9 @@ class Sandbox:
         for path in map(Path, sockets()):
             if path not in rules and visible.access(path) != "none":
                 rules[path] = "none"
-        for path in [
-            path for path in rules if rules[path] == "none" and visible.access(path.parent) == "none"
-        ]:
-            del rules[path]
+        # What lies in a hidden folder needs no rule of its own to be hidden.
+        covered = {path for path in rules if rules[path] == "none" and visible.access(path.parent) == "none"}
+        rules = {path: access for path, access in rules.items() if path not in covered}
         pinned = policy._replace(rules=rules).pinned()
         if _TMP not in rules:
             rules[_TMP], sources[_TMP] = "write", self._temp

@@ -118,7 +118,8 @@ class Chat(Completer):
                     yield Completion(f"/{name}", -len(typed), display_meta=one_line(safe(known[name]), 70))
 
     def _prompt(self) -> PromptSession[str]:
-        (history := inspan_home() / "history").parent.mkdir(parents=True, exist_ok=True)
+        history = inspan_home() / "history"
+        history.parent.mkdir(parents=True, exist_ok=True)
         history.touch(0o600)
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
@@ -201,22 +202,21 @@ class Chat(Completer):
         setup = self._setup
         if not selection:
             return self._screen.note(f"The model is {setup.model}. Type /model and a space to see others.")
-        provider, known = split_selection(selection)[0], {name.partition(":")[0] for name in self._models}
-        if provider not in (known := known | setup.endpoints.keys()):
+        provider, _ = split_selection(selection)
+        known = {name.partition(":")[0] for name in self._models} | setup.endpoints.keys()
+        if provider not in known:
             raise InspanError(f"there is no provider {provider!r}", hint=nearest(provider, known))
         setup.model = selection
         await self._start(setup.define(self._questions))
         return self._screen.note(f"The model is {selection}.")
 
     async def _resume(self, session: str) -> None:
-        sessions = self._agent.sessions
         if not session:
             if not (listed := await self._earlier()):
                 return self._screen.note("This folder has no other session.")
             say_table(stored.rows_of(listed))
             return self._screen.note("Type /resume and a space to choose one.")
-        if session not in (known := [info.id for info in await sessions.list()]):
-            raise InspanError(f"there is no session {session!r}", hint=nearest(session, known))
+        await stored.check_stored(session, self._agent.sessions)
         await self._say_how_to_resume()
         self._setup.session = session
         return await self._recap()

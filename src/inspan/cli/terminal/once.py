@@ -70,8 +70,8 @@ def run_once(setup: Setup, prompt: str, typed: str, *, as_json: bool) -> int:
 
 
 async def _answer(setup: Setup, prompt: str, typed: str, as_json: bool) -> int:
-    view, unasked = View(), False
-    asker, unconfined = None, False
+    view, asker = View(), None
+    unasked = unconfined = False
     unwritten: OSError | None = None
     if can_ask() or sys.stdout.isatty():
         from inspan.cli.terminal.questions import Questions

@@ -77,8 +77,9 @@ class Screen(View):
             self._show_change(Turn.current(), event.call)
         elif event.type == "tool.ended" and event.result.name == "shell":
             printed, self._printed = self._printed, []
-            for line in printed if event.result.text == INTERRUPTED else ():  # No result holds these.
-                self.note(f"  {line[:200]}")
+            if event.result.text == INTERRUPTED:  # No result holds what it printed.
+                for line in printed:
+                    self.note(f"  {line[:200]}")
         super().__call__(event)
 
     def write(self, text: str) -> None:
@@ -101,8 +102,8 @@ class Screen(View):
         if self._held is not None:
             self._held.append((text, color))
             return
-        indent = len(text) - len(text := text.lstrip(" "))
-        self.console.print(Padding(Text(safe(text), color or "dim"), (0, 0, 0, indent), expand=False))
+        words = text.lstrip(" ")
+        self.console.print(Padding.indent(Text(safe(words), color or "dim"), len(text) - len(words)))
         self._spaced = False
 
     def print(self, text: str, style: str) -> None:

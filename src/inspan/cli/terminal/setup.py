@@ -84,7 +84,11 @@ class Setup:
         """The keywords are the options that `agent_options` adds to a command."""
         if url and not model:
             raise click.UsageError("--url needs --model, as in --model local:llama3.1 --url BASE")
-        self._widened = ({"network": True} if network else {}) | ({"sandbox": False} if no_sandbox else {})
+        self._widened: dict[str, bool] = {}
+        if network:
+            self._widened["network"] = True
+        if no_sandbox:
+            self._widened["sandbox"] = False
         self.folder, self.model, self._yes = folder, model or "", yes
         self.session = new_session()
         self.continues = False

@@ -46,7 +46,7 @@ async def latest(limit: int | None) -> tuple[list[Listed], int]:
 
 async def described(info: SessionInfo, sessions: Sessions) -> Listed:
     prompts = [e.message.text for e in await sessions.events(info.id) if e.type == "turn.started"]
-    first = "".join(prompts[:1]).strip().partition("\n")[0]
+    first = prompts[0].strip().partition("\n")[0] if prompts else ""
     return Listed(info.id, datetime.fromtimestamp(round(info.updated_at)).astimezone(), len(prompts), first)
 
 
@@ -85,9 +85,11 @@ async def compact(agent: Agent, session: str) -> int:
 
     log = agent.sessions.log
     async with holding(log, session):
-        journal = Journal(log, session, history := History(await log.read(session)))
+        history = History(await log.read(session))
+        journal = Journal(log, session, history)
         await journal.write(history.repairs(session))
-        messages, earlier = len(history.messages), history.compacted.messages if history.compacted else 0
+        messages = len(history.messages)
+        earlier = history.compacted.messages if history.compacted else 0
         if history.turn is None or messages == earlier:
             return 0
         model = agent.get(UtilityLlm) if agent.has(UtilityLlm) else agent.get(LanguageModel)
@@ -101,10 +103,15 @@ def _is_subagent(session: str, known: Container[str]) -> bool:
     return parent in known and session.startswith(subagent_prefix(parent))
 
 
+async def check_stored(session: str, sessions: Sessions) -> None:
+    known = [info.id for info in await sessions.list()]
+    if session not in known:
+        raise SessionError(f"there is no session {session!r}", hint=nearest(session, known))
+
+
 async def delete(session: str) -> None:
     async with Agent.define([SqliteSessions()]) as agent:
-        if session not in (known := [info.id for info in await agent.sessions.list()]):
-            raise SessionError(f"there is no session {session!r}", hint=nearest(session, known))
+        await check_stored(session, agent.sessions)
         await agent.sessions.delete(session)
     for note in _folders().glob(f"*/{_digest(session)}"):
         note.unlink(missing_ok=True)

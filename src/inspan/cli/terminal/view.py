@@ -45,21 +45,16 @@ class View:
         elif event.type == "step.replied":
             self._calls |= {(turn.session, call.id): call for call in event.message.tool_calls}
             if not turn.depth:
-                self.write(event.refusal if not event.message.text else "")
+                if not event.message.text:
+                    self.write(event.refusal)
                 self.end_text()
         elif event.type == "step.usage" and not event.subagent:
             self._used.append((event.model, event.usage))
         elif event.type == "tool.started":
             self._calls[turn.session, event.call.id] = event.call
             self._show(turn, event.call)
-        elif event.type == "tool.ended" and (
-            call := self._calls.pop((turn.session, event.result.call_id), None)
-        ):
-            # Other calls may have started since, and then only a failure is worth naming this one again.
-            if event.result.is_error:
-                self._show(turn, call)
-            if self._shown == (turn.session, call.id):
-                self._show_result(indent, event.result)
+        elif event.type == "tool.ended":
+            self._end_call(turn, event.result)
         elif event.type == "turn.notice":
             self.note(f"{indent}• {one_line(event.message.text, 200)}", "yellow")
         elif event.type == "memory.compacted":
@@ -91,6 +86,15 @@ class View:
         if self._shown != (turn.session, call.id):
             self.note(f"{'  ' * turn.depth}• {one_line(describe(call), 78 - 2 * turn.depth)}", "cyan")
             self._shown = turn.session, call.id
+
+    def _end_call(self, turn: Turn, result: ToolResult) -> None:
+        if not (call := self._calls.pop((turn.session, result.call_id), None)):
+            return
+        # Other calls may have started since, and then only a failure is worth naming this one again.
+        if result.is_error:
+            self._show(turn, call)
+        if self._shown == (turn.session, call.id):
+            self._show_result("  " * turn.depth, result)
 
     def _show_result(self, indent: str, result: ToolResult) -> None:
         self._shown = None

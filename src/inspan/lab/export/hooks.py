@@ -65,10 +65,8 @@ def exported_hooks(
     package: Package, harness: Harness, hooks: HookSupport, names: Names
 ) -> tuple[dict[str, list[Any]], dict[str, File]]:
     """A harness's entries by event, and the files that they need."""
-    groups, delivered = (
-        [portable_group(package.name, hook) for hook in package.hooks],
-        name_map(names, [package]),
-    )
+    groups = [portable_group(package.name, hook) for hook in package.hooks]
+    delivered = name_map(names, [package])
     entries = _ExportedEntries(harness, hooks, [package], groups, names, delivered)
     events: dict[str, list[Any]] = {}
     for own in entries.by_plugin().values():

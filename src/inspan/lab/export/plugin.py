@@ -66,11 +66,7 @@ def identity_of(package: Package) -> dict[str, Any]:
     # Vendors keep a copy for each version, so a plugin that has none gets one that follows its content.
     version = package.version or f"0.0.0-c{crc32(msgpack.encode(package.tree.files)):08x}"
     fields = read_manifest(package.name, package.tree).fields
-    identity = {
-        "name": package.name,
-        "version": version,
-        "description": package.description,
-    }
+    identity = {"name": package.name, "version": version, "description": package.description}
     return identity | {
         key: fields[key] for key, shape in _IDENTITY.items() if isinstance(fields.get(key), shape)
     }
@@ -119,11 +115,11 @@ def _lost_everywhere(package: Package) -> Iterator[ExportLoss]:
 
 
 def _named(package: Package, part_name: str, server_name: str) -> Outline:
-    return tuple(
-        replace(each, delivered=form.format(plugin=package.name, name=each.delivered))
-        for each in outline(package)
-        for form in [server_name if each.kind == "mcp" else part_name]
-    )
+    named = []
+    for each in outline(package):
+        form = server_name if each.kind == "mcp" else part_name
+        named.append(replace(each, delivered=form.format(plugin=package.name, name=each.delivered)))
+    return tuple(named)
 
 
 def _files_of(artifacts: Iterable[Artifact]) -> dict[str, File]:
@@ -166,10 +162,8 @@ class _VendorsShare:
         for agent in package.agents:
             parts.agents += _files_of(self._give(agent, partial(self._agent, agent)))
         for server in package.servers:
-            entries = (
-                each for each in self._give(server, partial(self._server, server)) if isinstance(each, Key)
-            )
-            parts.servers |= {each.key[-1]: each.value for each in entries}
+            given = self._give(server, partial(self._server, server))
+            parts.servers |= {each.key[-1]: each.value for each in given if isinstance(each, Key)}
         self._hooks(parts)
         for kind, present in (("hook", parts.hooks), ("skill", self._skills)):
             if present and kind in self._form.notes:
@@ -189,9 +183,8 @@ class _VendorsShare:
 
     def _skill(self, skill: ReadySkill) -> Given:
         given = self._harness.plugin_skill(skill)
-        given.losses += filter(
-            None, (self._harness.loss(used, skill.source) for used in features_of(skill.source))
-        )
+        losses = (self._harness.loss(used, skill.source) for used in features_of(skill.source))
+        given.losses += filter(None, losses)
         return given
 
     def _agent(self, source: Subagent) -> Given:
@@ -231,7 +224,7 @@ class _VendorsShare:
             state=f'"$PLUGIN_ROOT/{OWN_FOLDER}"',
             python=target.python,
         )
-        script, variables = servers.launcher_script(source, folders, grants := self._package.sandbox)
+        script, variables = servers.launcher_script(source, folders, self._package.sandbox)
         launcher = Generated(path=f"{OWN_FOLDER}/servers/{name}", file=File(script.encode()))
         path = f"{form.server_root or form.root}/{launcher.path}"
         given = self._harness.server(name, Launch("sh", [path], variables, launcher, server.settings))
@@ -239,10 +232,10 @@ class _VendorsShare:
             replace(each, value=each.value | form.server_fields) if isinstance(each, Key) else each
             for each in given.artifacts
         ]
-        given.artifacts += [confiner(OWN_FOLDER)] if grants else []
-        if "project" in form.notes and (
-            source.cwd is None or re.search(f"{PROJECT_DIR}|{PROJECT_NAME}", repr(source))
-        ):
+        if self._package.sandbox:
+            given.artifacts.append(confiner(OWN_FOLDER))
+        needs_project = source.cwd is None or re.search(f"{PROJECT_DIR}|{PROJECT_NAME}", repr(source))
+        if needs_project and "project" in form.notes:
             given.losses.append(form.notes["project"])
         return given
 
@@ -259,7 +252,8 @@ class _VendorsShare:
             for rule in package.rules
             if rule.applies != "always"
         ]
-        self._files |= {INSTRUCTIONS: File(f"{text}\n".encode())} if text else {}
+        if text:
+            self._files[INSTRUCTIONS] = File(f"{text}\n".encode())
         if text and form.reads_instructions and COMMON_ROOT not in text:
             parts.instructions_file = INSTRUCTIONS
         elif text:

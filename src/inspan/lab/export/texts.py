@@ -43,7 +43,8 @@ class ExportedTexts(References):
         if path not in self._package.tree.places:
             return written
         for skill in self._package.skills:
-            path = f"{self.folder_of(skill)}/SKILL.md" if path == skill.file else path
+            if path == skill.file:
+                path = f"{self.folder_of(skill)}/SKILL.md"
         moved = posixpath.relpath(f"/{path}", posixpath.dirname(f"/{place}"))
         return moved.encode() + (b"/" if written.endswith(b"/") else b"")
 

@@ -26,6 +26,7 @@ from inspan.serve.replay import typed
 from inspan.version import __version__
 
 _PAGE = 50
+_INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
     prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -79,6 +80,8 @@ class EditorServer:
         return schema.LoadSessionResponse()
 
     async def list_sessions(self, cwd: str | None = None, cursor: str | None = None, **_: Any) -> Any:
+        if cursor and not cursor.isdecimal():
+            raise RequestError(_INVALID_PARAMS, f"{cursor!r} is not a cursor that session/list gave")
         folder, start = _folder(cwd or os.getcwd()), int(cursor or 0)
         listed = []
         with _explained():
@@ -188,7 +191,7 @@ def _plugin(name: str, server: Any) -> McpServer:
 
 def _folder(cwd: str) -> Path:
     if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-        raise RequestError(-32602, f"cwd must be the absolute path of a folder, and {cwd!r} is not")
+        raise RequestError(_INVALID_PARAMS, f"cwd must be the absolute path of a folder, and {cwd!r} is not")
     return Path(cwd).resolve()
 
 
@@ -203,4 +206,4 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except InspanError as error:
-        raise RequestError(-32603, "\n".join(filter(None, [error.message, error.hint]))) from None
+        raise RequestError(_INTERNAL_ERROR, "\n".join(filter(None, [error.message, error.hint]))) from None

@@ -105,7 +105,8 @@ class EditorSession:
         return result
 
     async def _approve(self, call: ToolCall, reason: str) -> bool:
-        self._updates.prepare(call, turn := Turn.current())
+        turn = Turn.current()
+        self._updates.prepare(call, turn)
         return await self._ask(call, reason, turn.session)
 
     async def _ask(self, call: ToolCall, reason: str, session: str) -> bool:
@@ -126,6 +127,7 @@ class EditorSession:
         except (RequestError, ValueError):  # An editor that cannot ask has not allowed it.
             return False
         chosen = answer.outcome.option_id if isinstance(answer.outcome, schema.AllowedOutcome) else None
-        if always_chosen := (chosen == "always" and not reason):
+        if chosen == "always" and not reason:
             self._standing.grant(call)
-        return always_chosen or chosen == "allow"
+            return True
+        return chosen == "allow"

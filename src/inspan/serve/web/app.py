@@ -71,7 +71,9 @@ class AgUiApp:
         if scope["method"] != "POST":
             raise BadRequest("Send an AG-UI run as a POST.", 405)
         user = self._user(scope)
-        if not (user := await user if inspect.isawaitable(user) else user):
+        if inspect.isawaitable(user):
+            user = await user
+        if not user:
             raise BadRequest("Sign in first.", 401)
         if not isinstance(user, str):
             raise TypeError(f"`user` must return text or None, not {type(user).__name__}")

@@ -79,7 +79,8 @@ class PageEvents:
             own = [call for call in pending if self._request.is_pages(call.name) and not call.subagent]
             waiting = [self._ids.latest(call.call_id) for call in own]
             outcome = wire.RunFinishedSuccessOutcome(pending_tool_call_ids=waiting or None)
-        given, result = self._request.given, {"stopped": stopped} if stopped else None
+        given = self._request.given
+        result = {"stopped": stopped} if stopped else None
         self.send(
             wire.RunFinishedEvent(
                 thread_id=given.thread_id, run_id=given.run_id, outcome=outcome, result=result

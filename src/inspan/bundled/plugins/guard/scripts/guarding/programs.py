@@ -16,20 +16,8 @@ from .words import Arguments, quoted, unquoted
 OPENERS = {
     *("cat", "tac", "nl", "head", "tail", "less", "more", "bat", "strings", "xxd", "od", "hexdump", "base64"),
     *("cut", "sort", "uniq", "paste", "diff", "sdiff", "comm", "join", "column", "fold", "rev", "pr", "zcat"),
-    *(
-        "rm",
-        "unlink",
-        "shred",
-        "truncate",
-        "tee",
-        "gzip",
-        "vi",
-        "vim",
-        "nvim",
-        "nano",
-        "emacs",
-        "get-content",
-    ),
+    *("rm", "unlink", "shred", "truncate", "tee", "gzip"),
+    *("vi", "vim", "nvim", "nano", "emacs", "get-content"),
 }
 # These take a program, then files. Each has the options that take a value.
 FILTERS = {"sed": "-e -f --expression", "awk": "-F -v -f", "gawk": "-F -v -f", "jq": "-f", "yq": ""}
@@ -97,12 +85,9 @@ def _opened(program: str, args: list[str]) -> list[str]:
     if program == "dd":
         return [arg[3:] for arg in args if arg.startswith(("if=", "of="))]
     if program == "curl":
-        files = Arguments(args, "-T -o -d -F -H -X -u --upload-file --output").values(
-            "-T -o --upload-file --output"
-        )
-        return files + [
-            arg.partition("@")[2] for arg in args if arg[:1] == "@" or "=@" in arg or "-d@" in arg
-        ]
+        given = Arguments(args, "-T -o -d -F -H -X -u --upload-file --output")
+        sent = [arg.partition("@")[2] for arg in args if arg[:1] == "@" or "=@" in arg or "-d@" in arg]
+        return given.values("-T -o --upload-file --output") + sent
     return []
 
 
@@ -117,11 +102,8 @@ def _check_sources(words: list[str], excluded: list[str], place: Place, *, deep:
 
 
 def _check_copy(program: str, given: Arguments, place: Place) -> None:
-    words = [
-        each
-        for word in given.operands + given.values("-t --target-directory")
-        for each in place.spellings(word)
-    ]
+    written = given.operands + given.values("-t --target-directory")
+    words = [each for word in written for each in place.spellings(word)]
     if len(words) < 2 or (program == "rsync" and given.has("-n --dry-run")):
         return
     *sources, destination = words
@@ -201,9 +183,5 @@ def _check_find(args: list[str], place: Place) -> None:
     named = [each for each in map(unquoted, tests) if has_secret_name(each.replace("*", ""))]
     found = found_secrets(args, place)
     is_aimed = named and not {"!", "-not", "-prune"}.intersection(tests)
-    check_program(
-        os.path.basename(program),
-        rest[:end] + ([quoted(each) for each in found] if is_aimed else []),
-        place,
-        found,
-    )
+    aimed_at = [quoted(each) for each in found] if is_aimed else []
+    check_program(os.path.basename(program), rest[:end] + aimed_at, place, found)

@@ -43,9 +43,7 @@ class Search:
         for path in secrets_under(root, follow_links=self.follows_links):
             relative = os.path.relpath(path, root)
             naming = [glob for glob in self.included if _names(glob, path, relative, place)]
-            if (self.included and not naming) or any(
-                filter_matches(relative, each) for each in self.excluded
-            ):
+            if (self.included and not naming) or self._excludes(relative):
                 continue
             is_aimed = any(has_secret_name(each.replace("*", "")) for glob in naming for each in braces(glob))
             if is_aimed or (self._would_show(path) and not self._skips(relative, naming, place.at(root))):
@@ -54,9 +52,11 @@ class Search:
     def check_file(self, path: str, place: Place) -> None:
         relative = place.shown(path)
         is_included = not self.included or any(_names(glob, path, relative, place) for glob in self.included)
-        is_excluded = any(filter_matches(relative, each) for each in self.excluded)
-        if is_included and not is_excluded and self._would_show(path):
+        if is_included and not self._excludes(relative) and self._would_show(path):
             self._deny(path, place)
+
+    def _excludes(self, relative: str) -> bool:
+        return any(filter_matches(relative, each) for each in self.excluded)
 
     def _deny(self, path: str, place: Place) -> None:
         raise Denied(
