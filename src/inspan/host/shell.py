@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 NO_SANDBOX = "There is no sandbox for this command"
 _MOST_NOTES = 10
 _SEARCH = Path(__file__).with_name("search.py")
-_Watch = Callable[[str], None] | None
+_OnOutput = Callable[[str], None] | None
 
 
 class Exemptions:
@@ -151,7 +151,7 @@ class Shell:
             raise ToolError(output.strip())
         return output or "[nothing found]"
 
-    async def _run_confined(self, sandbox: Sandbox, argv: list[str], watch: _Watch) -> tuple[int, str]:
+    async def _run_confined(self, sandbox: Sandbox, argv: list[str], watch: _OnOutput) -> tuple[int, str]:
         sweep = await asyncio.to_thread(Sweep.before_command, self._survey)
         with _explained(), sandbox.prefix(sweep.policy, sweep) as prefix:
             pause = ENDING_SECONDS
@@ -169,7 +169,7 @@ class Shell:
             code = code or 1
         return code, output
 
-    async def _run(self, argv: list[str], env: Mapping[str, str], watch: _Watch = None) -> tuple[int, str]:
+    async def _run(self, argv: list[str], env: Mapping[str, str], watch: _OnOutput = None) -> tuple[int, str]:
         seconds, limit = self._options.timeout, self._options.max_output
         with _explained():
             code, output = await children.run(argv, self.files.root, env, seconds, limit, watch)

@@ -16,18 +16,18 @@ _BY_FIRST_PART = {
 }
 
 
-class _Listing(NamedTuple):
+class _FolderEntries(NamedTuple):
     version: tuple[int, int] | None
     candidates: list[str]
     """The protected names that may be in the folder."""
     folders: list[str]
 
 
-class Finder:
+class NameFinder:
     """Remembers each folder's listing, for as long as the folder stays as it was."""
 
     def __init__(self) -> None:
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, _FolderEntries] = {}
 
     def below(self, top: Path, skipped: Collection[str]) -> Iterator[Path]:
         """The protected paths at any depth. Folders whose name or path is in `skipped` are not entered."""
@@ -45,7 +45,7 @@ class Finder:
                 if not (path in found or path in skipped or path.rpartition(os.sep)[2] in skipped):
                     waiting.append(path)
 
-    def _listing(self, folder: str) -> _Listing:
+    def _listing(self, folder: str) -> _FolderEntries:
         status = os.lstat(folder)
         version = (status.st_ino, status.st_ctime_ns)  # A program can set every time but this one.
         known = self._listings.get(folder)
@@ -53,7 +53,7 @@ class Finder:
             return known
         # Windows gives the time of creation there.
         is_settled = os.name == "posix" and status.st_ctime_ns < time.time_ns() - _SETTLED_NS
-        listing = _Listing(version if is_settled else None, [], [])
+        listing = _FolderEntries(version if is_settled else None, [], [])
         for entry in _entries(folder, status.st_mode):
             listing.candidates.extend(_BY_FIRST_PART.get(entry.name.lower(), ()))
             if entry.is_dir(follow_symlinks=False):

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from . import names
-from .finder import Finder
+from .finder import NameFinder
 from .policy import PathRight, Policy
 
 _LINK_DEPTH = 2  # Links are looked for this far inside a protected folder.
@@ -55,7 +55,7 @@ class Survey:
         safe = [str(each) for each in folders if not any(map(each.is_relative_to, self._open))]
         self.path = os.pathsep.join(safe) or os.defpath
         """Where to find the programs that run outside the sandbox."""
-        self._finder = Finder()
+        self._finder = NameFinder()
         self._git_program = shutil.which("git", path=self.path)
 
     def reading(self) -> Policy:
