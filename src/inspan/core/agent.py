@@ -139,8 +139,7 @@ class Agent:
         self._stack = stack = AsyncExitStack()
         try:
             services = await Services(self._host).activate(self._graph, "runtime", stack)
-            engine = Engine(self._system, self._tools, self._listeners)
-            engine.tools(services)  # Refuses two tools of one name now, not in the first turn.
+            engine = Engine(services, self._system, self._tools, self._listeners)
         except BaseException:
             await self.__aexit__()
             raise

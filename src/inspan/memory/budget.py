@@ -134,9 +134,10 @@ class BudgetMemory(Plugin):
 def _sent(history: History, limit: int) -> tuple[list[Message], int]:
     """The window as it is sent, and its size. Only the messages since the last step are measured."""
     key = f"window:{limit}"
-    seen, earlier, total = history.derived.get(key, (0, [], 0))
+    seen, messages, total = history.derived.get(key, (0, [], 0))
     added, sizes = _measured(history.messages[seen:] if seen else history.window(), limit)
-    messages, total = earlier + added, total + sum(sizes)
+    messages += added
+    total += sum(sizes)
     history.derived[key] = len(history.messages), messages, total
     return list(messages), total
 
@@ -144,9 +145,12 @@ def _sent(history: History, limit: int) -> tuple[list[Message], int]:
 def _measured(messages: list[Message], limit: int) -> tuple[list[Message], list[int]]:
     """The messages as they are sent, and their sizes in tokens."""
     key = f"memory:{limit}"
-    facts = [message.__dict__.get(key) or _measure(message, key, limit) for message in messages]
-    sent = [short or each for (_, short), each in zip(facts, messages, strict=True)]
-    return sent, [tokens for tokens, _ in facts]
+    sent, sizes = [], []
+    for message in messages:
+        tokens, short = message.__dict__.get(key) or _measure(message, key, limit)
+        sent.append(short or message)
+        sizes.append(tokens)
+    return sent, sizes
 
 
 def _cut(messages: list[Message], start: int, prompt: int, sizes: list[int], target: int, most: int) -> int:
@@ -185,12 +189,13 @@ def _media_tokens(media: Media) -> int:
 
 
 def _fixed_tokens(turn: Turn) -> int:
-    total = _tokens(turn.system)
-    for tool in turn.tools.values():
-        if "memory:tokens" not in tool.__dict__:
-            tool.__dict__["memory:tokens"] = 0 if tool.when else _json_tokens(tool.spec)
-        total += tool.__dict__["memory:tokens"]
-    return total
+    sizes = [tool.__dict__.get("memory:tokens") or _tool_tokens(tool) for tool in turn.tools.values()]
+    return _tokens(turn.system) + sum(sizes)
+
+
+def _tool_tokens(tool: Tool) -> int:
+    tokens = tool.__dict__["memory:tokens"] = 0 if tool.when else _json_tokens(tool.spec)
+    return tokens
 
 
 def _tokens(text: str) -> int:

@@ -1,7 +1,7 @@
 """One request to one model: send it, stream what comes back, and return the reply or raise."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from inspan.core import Delta, ModelError, ModelReply, Redacted, TransientError
@@ -24,15 +24,16 @@ class _Unreadable(Exception):
     pass
 
 
-async def exchange(attempt: Attempt, send: Send) -> tuple[ModelReply, bool]:
+def exchange(attempt: Attempt, send: Send) -> Awaitable[tuple[ModelReply, bool]]:
     """The reply, and whether the provider paused it."""
-    if (seconds := attempt.request.options.timeout) is None:
-        return await _exchange(attempt, send)
-    try:
+    seconds = attempt.request.options.timeout
+    return _exchange(attempt, send) if seconds is None else _exchange_within(seconds, attempt, send)
+
+
+async def _exchange_within(seconds: float, attempt: Attempt, send: Send) -> tuple[ModelReply, bool]:
+    with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             return await _exchange(attempt, send)
-    except TimeoutError:
-        pass
     raise attempt.failure(TransientError, f"no whole reply within the timeout of {seconds} seconds", None)
 
 

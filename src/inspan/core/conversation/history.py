@@ -118,6 +118,8 @@ class History:
         The latest summary takes the place of those that it stands for, and refused ones are left out.
         """
         compacted = self.compacted
+        if compacted is None and not self.refused:
+            return self.messages[:end]
         sent: list[Message | None] = [*self.messages]
         for index, note in self.refused.items():
             sent[index] = note
@@ -130,13 +132,13 @@ class History:
         """Take in the log's next record."""
         self.length += 1
         self.last = record
-        if isinstance(record, TurnStarted):
+        if type(record) is TurnStarted:  # `isinstance` takes several times as long to say no to a Struct.
             self._turn_starts.append(Bookmark(self.length - 1, self.start.messages + len(self.messages)))
             self.turn = TurnState(record, len(self.messages), record.key, record.resumable)
             if record.message.text or record.message.attachments:  # A turn that never began has neither.
                 self._add(self.turn, record.message)
             self._note_key(record.key, self.turn)
-        elif isinstance(record, HistoryImported):
+        elif type(record) is HistoryImported:
             self.messages.extend(record.messages)
             self._accepted = len(self.messages)
         elif self.turn:
@@ -144,7 +146,8 @@ class History:
 
     def _advance(self, turn: TurnState, record: Record) -> None:
         match record:
-            case StepReplied(message=message):
+            case StepReplied():
+                message = record.message
                 step = Step(message.text, message.tool_calls, message.reasoning, record.stop, record.refusal)
                 step.withheld, step.citations = record.withheld, message.citations
                 turn.steps.append(step)
@@ -165,6 +168,13 @@ class History:
                 elif delegation := turn.subagents.get(record.subagent):
                     delegation.usage += record.usage
                     delegation.outcome = record.outcome
+            case TurnEnded():
+                turn.ended = record
+                if bookmark := record.bookmark:
+                    self._stored_bookmark = bookmark
+                    self._names = bytearray(bookmark.names) if bookmark.names else self._names
+                if refusal := refusal_in(record):
+                    self._set_aside(turn, record.reason, too_long=refusal == "size")
             case ToolStarted():
                 turn.running.add(record.call.id)
             case ToolEnded():
@@ -194,13 +204,6 @@ class History:
                 self.derived.clear()
             case Compacted():
                 self._compact(record)
-            case TurnEnded():
-                turn.ended = record
-                if bookmark := record.bookmark:
-                    self._stored_bookmark = bookmark
-                    self._names = bytearray(bookmark.names) if bookmark.names else self._names
-                if refusal := refusal_in(record):
-                    self._set_aside(turn, record.reason, too_long=refusal == "size")
 
     def _compact(self, record: Compacted) -> None:
         oldest = record.messages if record.kept is None else min(record.kept, record.messages)

@@ -58,15 +58,23 @@ def new_id() -> str:
 
 
 class Engine:
-    def __init__(self, system: SystemPrompt, tools: Sequence[Tool], listeners: list[Listener]) -> None:
+    def __init__(
+        self, services: Services, system: SystemPrompt, tools: Sequence[Tool], listeners: list[Listener]
+    ) -> None:
         self._system = system
         self._tools = tools
         self._listeners = listeners
+        # Two tools of one name are refused here, and not in the first turn.
+        self._offered = list(services.get(list[Tool]))
+        self._usual = _named([*tools, *self._offered])
         # Recent sessions, so that a turn reads only new records and messages keep their cached encodings.
         self._histories: dict[str, History] = {}
 
-    def tools(self, services: Services, own: Iterable[ToolLike] = ()) -> dict[str, Tool]:
-        return _named([*self._tools, *services.get(list[Tool]), *own])
+    def tools(self, services: Services, own: Sequence[ToolLike] = ()) -> dict[str, Tool]:
+        offered = services.get(list[Tool])
+        return (
+            _named([*self._tools, *offered, *own]) if own or offered != self._offered else dict(self._usual)
+        )
 
     async def start(
         self, services: Services, session: str, keep: bool, prompt: str, output: Any, options: TurnOptions

@@ -33,12 +33,12 @@ def refuse_empty(prompt: UserMessage) -> None:
         raise SessionError("the prompt is empty", hint="providers refuse an empty message")
 
 
-async def start(turn: Turn, message: UserMessage, key: str | None, resumable: bool) -> TurnResult[Any]:
+def start(turn: Turn, message: UserMessage, key: str | None, resumable: bool) -> Awaitable[TurnResult[Any]]:
     """Run a new turn, or go on with the one that has this key."""
     state = None if key is None else turn.history.keyed.get(key)
     if state is None:
-        return await _play(turn, partial(_starting, turn, message, key, resumable))
-    return await go_on(turn, state, (), None, None)
+        return _play(turn, partial(_starting, turn, message, key, resumable))
+    return go_on(turn, state, (), None, None)
 
 
 async def resume(

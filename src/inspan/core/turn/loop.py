@@ -64,16 +64,13 @@ class Loop(Plugin):
                 self._check_patience(turn)
             if limit := self._limit(turn):
                 return limit
-            await self._step(turn)
-
-    async def _step(self, turn: Turn) -> None:
-        try:
-            await take_step(turn)
-        except MalformedReplyError as error:
-            if turn.state.mistakes >= self.max_corrections:
-                raise
-            text = f"Your last reply could not be read ({error.message[:500]}). Try again."
-            await turn.record(Notice(turn.number, "malformed", UserMessage(text)))
+            try:
+                await take_step(turn)
+            except MalformedReplyError as error:
+                if state.mistakes >= self.max_corrections:
+                    raise
+                text = f"Your last reply could not be read ({error.message[:500]}). Try again."
+                await turn.record(Notice(turn.number, "malformed", UserMessage(text)))
 
     def _limit(self, turn: Turn) -> str | None:
         if turn.state.model_calls >= self.max_steps:

@@ -23,6 +23,7 @@ from inspan.models.wire.writing import (
     bearer_headers,
     digest,
     encode,
+    encode_all,
     encode_each,
     file_name,
     fitted_id,
@@ -48,15 +49,21 @@ class _ResultMedia(UserMessage, frozen=True):
     results: tuple[ToolResult, ...] = ()
 
 
+class _CachePoint(UserMessage, frozen=True, kw_only=True):
+    """Stands for a message that is sent with a cache mark."""
+
+    message: Message
+
+
 def write_request(request: ModelRequest, route: ModelRoute) -> bytes:
     options, choice, schema = request.options, tool_choice(request), request.output_schema
     history = _alternating(_with_result_media(request.messages, route), route)
-    messages = encode_each(history, route, _message)
     system: Json = {"role": "system", "content": request.system}
-    if "cache_marks" in route.quirks and messages:
+    if "cache_marks" in route.quirks and history:
         system = _marked(system)
         for at in _cache_points(history):
-            messages[at] = encode(_marked(_message(history[at], route)[0]))
+            history[at] = _CachePoint("", message=history[at])
+    messages = encode_all(history, route, _message)
     session = request.session_id if "cache_key" in route.quirks else None
     limit = "max_completion_tokens" if "completion_tokens" in route.quirks else "max_tokens"
     fields = {
@@ -91,7 +98,7 @@ def _cache_points(history: Sequence[Message]) -> set[int]:
     return {len(history) - 1, settled} - {-1}
 
 
-def _alternating(messages: Sequence[Message], route: ModelRoute) -> Sequence[Message]:
+def _alternating(messages: Sequence[Message], route: ModelRoute) -> list[Message]:
     """Many chat templates need user and assistant to take turns, with calls and results not counted.
 
     A failed turn, a summary and a typed answer each leave two user messages with no reply between them.
@@ -119,7 +126,9 @@ def _tool(tool: ToolSpec, _: ModelRoute) -> list[Json]:
 
 
 def _message(message: Message, route: ModelRoute) -> list[Json]:
-    if isinstance(message, _ResultMedia):
+    if type(message) is _CachePoint:
+        return [_marked(_message(message.message, route)[0])]
+    if type(message) is _ResultMedia:
         parts = []
         for result in message.results:
             caption = f"Images returned by {result.name} (call {_id(result.call_id, route)}):"

@@ -26,6 +26,7 @@ from inspan.models.wire.writing import (
     bearer_headers,
     body,
     digest,
+    encode_all,
     encode_each,
     file_name,
     fitted_id,
@@ -67,7 +68,7 @@ def write_request(request: ModelRequest, route: ModelRoute) -> bytes:
         "prompt_cache_key": digest(request.session_id) if request.session_id else None,
         "instructions": request.system or None,
     }
-    items = list(filter(None, encode_each(request.messages, route, _items)))
+    items = encode_all(request.messages, route, _items)
     tools = with_commas(encode_each(request.tools, route, _tool))
     if tools and "namespace" in route.quirks:
         tools = [body(_NAMESPACE, tools=tools)]

@@ -22,6 +22,7 @@ Json = dict[str, Any]
 Piece = bytes | memoryview
 """Encoded JSON. A request is joined from pieces once, since each copy of its images costs milliseconds."""
 _Encoded = TypeVar("_Encoded", Message, ToolSpec)
+_Write = Callable[[_Encoded, ModelRoute], list[Json]]
 
 EPHEMERAL = {"type": "ephemeral"}
 _KEPT_BYTES = 256 * 1024  # Keeping a larger encoding, an image's above all, would double its memory.
@@ -39,9 +40,7 @@ def _plain(value: bytes | msgspec.Raw) -> object:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-def encode_each(
-    values: Sequence[_Encoded], route: ModelRoute, write: Callable[[_Encoded, ModelRoute], list[Json]]
-) -> list[Piece]:
+def encode_each(values: Sequence[_Encoded], route: ModelRoute, write: _Write[_Encoded]) -> list[Piece]:
     """For each value, the JSON objects that `write` makes of it, joined by commas."""
     key = _encoding_key(route)
 
@@ -52,10 +51,21 @@ def encode_each(
         kept = value.__dict__[key] = encoded[1:-1]
         return kept
 
-    def each(run: Sequence[_Encoded], _: int) -> list[Piece]:
-        return [value.__dict__.get(key) or first_time(value) for value in run]
+    return [value.__dict__.get(key) or first_time(value) for value in values]
 
-    return in_runs(values, f"run {key}", each, lambda pieces: memoryview not in map(type, pieces))
+
+def encode_all(values: Sequence[_Encoded], route: ModelRoute, write: _Write[_Encoded]) -> list[Piece]:
+    """`encode_each`, in few pieces: those of a run are joined, unless one is too large to copy."""
+
+    def joined(run: Sequence[_Encoded], _: int) -> list[Piece]:
+        pieces = list(filter(None, encode_each(run, route, write)))
+        return [b",".join(pieces)] if pieces and _are_small(pieces) else pieces
+
+    return in_runs(values, f"run {_encoding_key(route)}", joined, _are_small)
+
+
+def _are_small(pieces: list[Piece]) -> bool:
+    return sum(map(len, pieces)) <= _KEPT_BYTES
 
 
 @lru_cache(maxsize=256)
@@ -140,10 +150,10 @@ def media_url(media: Media) -> str | msgspec.Raw:
 
 def visible(message: Message, route: ModelRoute) -> tuple[str, Sequence[Media]]:
     """The text and media to send: what the route does not read becomes its label line."""
-    media = enumerate(images_of(message))
-    shown = keeping(
-        message, tuple(at for at, m in media if (route.documents if m.is_document else route.images))
-    )
+    if not (media := images_of(message)):
+        return message.text, ()
+    read = (at for at, each in enumerate(media) if (route.documents if each.is_document else route.images))
+    shown = keeping(message, tuple(read))
     return shown.text, images_of(shown)
 
 
