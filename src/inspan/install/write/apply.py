@@ -59,7 +59,9 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     """Returns the folder of backups, if any were made."""
     staging = scope.state / STAGING
     try:
-        backups = _stage(scope, places, changes, contents)
+        os.makedirs(staging)
+        new_folders = _new_folders(changes.updates)
+        backups = _stage(scope, places, changes, contents, new_folders)
     except BaseException:
         with suppress(OSError):
             (staging / RECEIPTS).unlink(missing_ok=True)
@@ -70,8 +72,10 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     # What runs is in place before anything names it, and the project file moves last: until then,
     # the next command undoes this one.
     last = {scope.name_of(scope.project_file), scope.name_of(scope.lock_file), LOCAL_FILE, LOCAL_LOCK}
+    for folder in new_folders:
+        _move(staged_path(staging, folder), folder)
     for update in changes.updates:
-        if update.plugin is not None:
+        if update.plugin is not None and update.folder not in new_folders:
             _land_update(staged_path(staging, update.name), update)
     for rewrite in changes.rewrites:
         if rewrite.name not in last:
@@ -106,20 +110,35 @@ def tidy(scope: Scope) -> None:
             os.rmdir(scope.state)
 
 
-def _stage(scope: Scope, places: Places, changes: Changes, contents: Contents) -> Path | None:
+def _new_folders(updates: Iterable[Update]) -> list[str]:
+    """The folders that these go into and that are yet to be made, outermost first. Each is moved in whole."""
+    folders = {update.folder for update in updates if update.comparison.write}
+    return sorted(folder for folder in folders if not os.path.lexists(folder))
+
+
+def _stage(
+    scope: Scope, places: Places, changes: Changes, contents: Contents, new_folders: list[str]
+) -> Path | None:
     staging = scope.state / STAGING
-    os.makedirs(staging)
     is_planned = any(each.name == scope.name_of(scope.state / ".gitignore") for each in changes.rewrites)
     if not (is_planned or os.path.lexists(scope.state / ".gitignore")):
         _create(str(staging / "ignore"), [IGNORE_ITSELF])
         move_over(staging / "ignore", scope.state / ".gitignore")
 
+    staged_folders = {folder: staged_path(staging, folder) for folder in new_folders}
+    for staged in staged_folders.values():
+        os.mkdir(staged)
     for update in changes.updates:
         if update.plugin is not None:
-            _stage_update(staged_path(staging, update.name), update, update.plugin, contents)
+            if staged_folder := staged_folders.get(update.folder):
+                staged = staged_folder + update.place.removeprefix(update.folder)
+            else:
+                staged = staged_path(staging, update.name)
+            _stage_update(staged, update, update.plugin, contents)
     for rewrite in changes.rewrites:
         mode = None if rewrite.before is None else stat.S_IMODE(os.stat(rewrite.place).st_mode)
-        _create(staged_path(staging, rewrite.name), [rewrite.after or b""], exact_mode=mode, durable=True)
+        data = rewrite.after or b""
+        _create(staged_path(staging, rewrite.name), [data], exact_mode=mode, durable=bool(data))
     backups = _back_up(scope, places, changes.backups) if changes.backups else None
 
     _create(str(staging / "next"), [encode_receipts(changes.receipts)], durable=True)
@@ -233,9 +252,10 @@ def _crossing(place: str) -> str:
 
 def _remove_crossings(scope: Scope, places: Places, receipts: Receipts) -> None:
     # A thing's own files need no look: `compare` takes a crossing among them for litter.
-    for name in [*receipts.owned, *receipts.shared, scope.name_of(scope.project_file)]:
+    ours = {*receipts.owned, *receipts.folders}
+    for name in [*ours, *receipts.shared, scope.name_of(scope.project_file)]:
         with suppress(InspanError):
-            _remove(_crossing(places.of(name) if name in receipts.owned else places.of_shared(name)))
+            _remove(_crossing(places.of(name) if name in ours else places.of_shared(name)))
 
 
 def _remove_if_empty(folder: str) -> None:

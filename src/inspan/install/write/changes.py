@@ -71,6 +71,11 @@ class Update(Struct):
     """None when no plan wants it any more."""
     comparison: Comparison
 
+    @property
+    def folder(self) -> str:
+        """The place of the folder that holds it."""
+        return self.place.rpartition(os.sep)[0]
+
 
 class Rewrite(Struct):
     """A shared file's new bytes. None is no file."""
