@@ -3,7 +3,8 @@ import random
 import pytest
 import yaml
 
-from inspan.packages.frontmatter import _load_events, _load_flat, load_yaml, parse
+from inspan.packages.frontmatter import _load_events, load_yaml, parse
+from inspan.packages.simple_yaml import NotSimple, simple_fields
 from inspan.packages.text import Flaw
 
 
@@ -71,10 +72,36 @@ def test_the_shortcut_agrees_with_the_parser():
         source = (
             "key: " + rng.choice(["", "a", '"']) + "".join(rng.choices(pieces, k=rng.randrange(5))) + "\n"
         )
-        if (fields := _load_flat(source)) is not None:
-            assert fields == _load_events(source), source
-            taken += 1
+        taken += agrees(source)
     assert taken > 3000
+
+
+def agrees(source):
+    """False if the simple reader leaves it to PyYAML."""
+    try:
+        fields = simple_fields(source)
+    except NotSimple:
+        return False
+    assert repr(fields) == repr(_load_events(source)), source
+    return True
+
+
+def test_the_simple_reader_agrees_with_pyyaml_over_several_lines():
+    rng = random.Random(5)
+    starts = ["a:", "a: >", "b: >-", "c: [", "d: x", "True: x", "e: [x, ", ""]
+    indents = ["\n  "] * 12 + ["\n", "\n ", "\n   ", "\n\n  ", "\n\t"]
+    words = ["x", "y z", "- x", "k: v", "k: 1", "[", "]", "x]", "x,", '"q r"', '"q",', "1,", "<a>", "null"]
+    words += ['"', "'", "#", " #", " ", ":", ",", "-", "é", "true", "---"]
+    taken = 0
+    for _ in range(30_000):
+        source = ""
+        for _ in range(rng.randint(1, 2)):
+            source += rng.choice(starts)
+            for _ in range(rng.randrange(3)):
+                source += rng.choice(indents) + "".join(rng.choices(words, k=rng.choice([1, 1, 1, 2, 3])))
+            source += rng.choice(["\n"] * 8 + ["", "\n\n"])
+        taken += bool(source.strip()) and agrees(source)
+    assert taken > 2000
 
 
 def test_what_pyyaml_writes_comes_back():

@@ -6,13 +6,12 @@ from typing import Any
 from msgspec import Struct
 
 from inspan.packages import limits
+from inspan.packages.simple_yaml import FIELD, NotSimple, scalar, simple_fields
 from inspan.packages.text import Flaw, line_at
 
 _OPENING = re.compile(r"\s*^---[ \t]*\n", re.M)
 _CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
-_FIELD = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +|$)", re.A)
 _TEXT_FIELDS = ("description", "argument-hint", "paths", "globs", "applyTo")
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 class Markdown(Struct, frozen=True):
@@ -54,39 +53,14 @@ def load_yaml(source: str) -> Any:
     """One YAML document. Only true, false, null and numbers that lose nothing are not strings."""
     if "\xa0" in source:  # pasted from a web page, it would quietly make the field part of its value
         source = re.sub(r"^([ \t]*[\w-]+:)\xa0", r"\1 ", source, flags=re.M)
-    fields = _load_flat(source)
-    return _load_events(source) if fields is None else fields
+    try:
+        return simple_fields(source)
+    except NotSimple:
+        return _load_events(source)
 
 
 class _Excess(Flaw):
     """A limit was passed, so there is no point in reading it another way."""
-
-
-def _scalar(plain: str) -> Any:
-    if plain.lower() in _WORDS:
-        return _WORDS[plain.lower()]
-    if plain[-1].isdigit() and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", plain):
-        number = float(plain) if "." in plain else int(plain)
-        return number if str(number) == plain else plain
-    return plain
-
-
-def _load_flat(source: str) -> dict[str, Any] | None:
-    """One-line fields, which is what most files have. Importing PyYAML costs more than reading a plugin."""
-    fields = {}
-    for line in filter(None, source.split("\n")):
-        field = _FIELD.match(line)
-        if not field or not line.isprintable():
-            return None
-        value = line[field.end() :].rstrip(" ")
-        first, inner = value[:1], value[1:-1]
-        if first in ("'", '"') and value[1:].endswith(first) and first not in inner and "\\" not in inner:
-            fields[field[1]] = inner
-        elif first.isalnum() and ": " not in f"{value} " and " #" not in value:
-            fields[field[1]] = _scalar(value)
-        else:
-            return None
-    return fields
 
 
 class _YamlValue(Struct):
@@ -116,7 +90,7 @@ def _load_events(source: str, *, aliases: bool = True) -> Any:
                     node.value = _mapping(node.value)
             elif isinstance(event, yaml.ScalarEvent):
                 node = _YamlValue(
-                    _scalar(event.value) if event.implicit[0] else event.value, len(event.value) + 1
+                    scalar(event.value) if event.implicit[0] else event.value, len(event.value) + 1
                 )
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
@@ -165,7 +139,7 @@ def _fix(source: str, fixed: list[str]) -> dict[str, Any] | None:
             return None
         except Flaw:
             is_prose = name in _TEXT_FIELDS or value.lstrip(" ")[:1].isalnum()
-            if not is_prose or not _FIELD.match(f"{name}:"):
+            if not is_prose or not FIELD.match(f"{name}:"):
                 return None
             field = {name: " ".join(value.split())}
             fixed.append(name)
