@@ -30,6 +30,22 @@ def ignored_under(folder: Path) -> frozenset[str]:
     return frozenset(str(folder / name) for name in names)
 
 
+class IgnoredFiles:
+    """`ignored_under` for `root`. Git walks all of it only when something outside `first` is looked up."""
+
+    def __init__(self, root: Path, first: Path) -> None:
+        self._root = root
+        self._ask_about(first if first.is_relative_to(root) else root)
+
+    def __contains__(self, path: object) -> bool:
+        if not str(path).startswith(self._inside) and self._asked != self._root:
+            self._ask_about(self._root)
+        return path in self._paths
+
+    def _ask_about(self, folder: Path) -> None:
+        self._asked, self._inside, self._paths = folder, os.path.join(folder, ""), ignored_under(folder)
+
+
 def list_files(folder: Path, *options: str) -> list[str]:
     """The rows of `git ls-files`, or none where it cannot be run."""
     # A repository's own configuration can name a file monitor, which is a program.

@@ -1,6 +1,7 @@
 """From a plugin's name to its bytes: pin it at its source, or get back exactly what a pin names."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,8 @@ class Sources:
         self._opener, self._store, self._project = opener, store, project
         self.places: dict[str, tuple[Path, Path]] = {}
         """Where each plugin was last read: its folder, and its marketplace's manifest."""
-        self._ignored_by_folder: dict[Path, frozenset[str]] = {}
+        self._ignored_by_root: dict[Path, Container[str]] = {}
+        self._real = cache(Path.resolve)
 
     def pin(
         self, sources: Mapping[str, str], *, refresh: bool, optional: Collection[str] = ()
@@ -139,7 +141,7 @@ class Sources:
             try:
                 root = checkout.path if checkout else markets[name].folder
                 is_local = not (checkout or markets[name].commit or source == BUNDLED)
-                tree = self._read(root, entry, is_local=is_local)
+                tree = self._read(root, entry, is_local=is_local, is_alone=len(entries) == 1)
                 if is_local:
                     self.places[name] = _folder_of(root, entry), root / (listings[name].manifest or ".")
                 if pins[name].digest and digest_of(tree) != pins[name].digest:
@@ -158,15 +160,15 @@ class Sources:
             )
         return found
 
-    def _read(self, root: Path, entry: MarketEntry, *, is_local: bool) -> Tree:
+    def _read(self, root: Path, entry: MarketEntry, *, is_local: bool, is_alone: bool) -> Tree:
         from inspan.install.sources.committed import as_committed, as_fetched
         from inspan.packages.scan import read_tree
 
-        folder, root = _folder_of(root, entry), root.resolve()
-        ignored: frozenset[str] = frozenset()
+        folder, root = _folder_of(root, entry), self._real(root)
+        ignored: Container[str] = ()
         if top := git_root(folder) if is_local else None:
             root = top if top.is_relative_to(root) else root
-            ignored = self._ignored(root)
+            ignored = self._ignored(root, folder if is_alone else root)
         tree = self._without_project(read_tree(folder, entry.declared, ignored, root), folder)
         if top:
             return as_committed(tree, folder)
@@ -182,13 +184,13 @@ class Sources:
         except InspanError:
             return None
 
-    def _ignored(self, folder: Path) -> frozenset[str]:
+    def _ignored(self, root: Path, first: Path) -> Container[str]:
         """What a clone would lack. Git is asked once a marketplace, and again for a repository inside it."""
-        from inspan.install.sources.ignored import ignored_under
+        from inspan.install.sources.ignored import IgnoredFiles
 
-        if folder not in self._ignored_by_folder:
-            self._ignored_by_folder[folder] = ignored_under(folder)
-        return self._ignored_by_folder[folder]
+        if root not in self._ignored_by_root:
+            self._ignored_by_root[root] = IgnoredFiles(root, first)
+        return self._ignored_by_root[root]
 
     def _without_project(self, tree: Tree, folder: Path) -> Tree:
         """A plugin that held what is delivered from it would change with every update."""
