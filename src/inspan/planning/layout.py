@@ -8,6 +8,7 @@ Where it could not be read or run from there, its tests are renamed and each too
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -44,7 +45,9 @@ class Layout:
         self._package, self._target = package, target
         self._root = target.plugin_root(package.name)
         self._is_unseen = package.name in target.roots
-        self._has_scripts = any(language_of(path, file) for path, file in package.tree.files.items())
+        self._scripts = [path for path, file in package.tree.files.items() if language_of(path, file)]
+        self._self_contained: list[str] = []
+        """The folders of the skills so far whose scripts all run where they are delivered."""
 
     def tree(self, delivered: Mapping[str, str], pages: dict[str, File]) -> list[Artifact]:
         """The plugin's own folder, with `pages` in place of the author's.
@@ -59,7 +62,7 @@ class Layout:
                 Generated(path=f"{plugins}/package.json", file=File(b"{}\n")),
                 Generated(path=f"{plugins}/{_ESLINT_FILE}", file=_ESLINT_IGNORES_ALL),
             ]
-        if self._target.links and delivered and self._is_only_read():
+        if self._target.links and delivered and self._is_only_read:
             # Its skills are then written once. A program might tell a link from a folder; a model does not.
             for folder, path in delivered.items():
                 inside = self._package.tree.under(folder)
@@ -76,7 +79,7 @@ class Layout:
         given.update(path for folder in skill_folders for path in package.tree.under(folder))
         rest = package.tree.files.keys() - given
         has_more = any(posixpath.basename(path) != "plugin.json" for path in rest)
-        return not (has_more or self._target.vendored) and self._is_only_read()
+        return not (has_more or self._target.vendored) and self._is_only_read
 
     def is_linked(self, skill: Skill) -> bool:
         """Whether the skill's folder lies where the project's tools do not look, with a link to it."""
@@ -88,7 +91,7 @@ class Layout:
 
     def skill_folder(self, skill: Skill, path: str, files: dict[str, File]) -> tuple[Folder, str]:
         """The folder for `path`, and a line for the skill's text on the files that do not work there."""
-        if not self._has_scripts:
+        if not self._scripts:
             return Folder(path=path, files=files), ""
         source = f"{self._root}/{skill.folder or ''}".rstrip("/")
         place = self._behind(path) if self.is_linked(skill) else path
@@ -99,7 +102,10 @@ class Layout:
         elsewhere = []
         links = {}
         scripts = scripts_of({inside: file for inside, file in files.items() if inside != _ESLINT_FILE})
-        for inside in self._run_from_the_plugin(skill, files, scripts):
+        reaching_out = self._run_from_the_plugin(skill, files, scripts)
+        if skill.folder is not None and not reaching_out:
+            self._self_contained.append(skill.folder)
+        for inside in reaching_out:
             real = self._way(posixpath.dirname(f"{place}/{inside}"), f"{source}/{inside}")
             file, language = files[inside], scripts[inside]
             # Node and most other languages go by a script's real path.
@@ -146,10 +152,12 @@ class Layout:
         )
         return () if is_package or stands_alone else javascript
 
+    @cached_property
     def _is_only_read(self) -> bool:
-        """Whether no program looks into the plugin's folder, and no text sends the model there."""
+        """Whether no program looks into the plugin's folder, and no text names it. Ask after the skills."""
         package = self._package
-        if self._has_scripts or package.all_hooks or package.servers or package.extras:
+        has_scripts = any(not path.startswith(tuple(self._self_contained)) for path in self._scripts)
+        if has_scripts or package.all_hooks or package.servers or package.extras:
             return False
         return not any(file.has(word) for file in package.tree.files.values() for word in _ROOT_VARIABLES)
 
