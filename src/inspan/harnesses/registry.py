@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Collection, Iterable
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,6 +47,7 @@ HOOK_FILES = {
 """Each one's `hook_file` in a project, so that committed entries are found without importing them all."""
 
 
+@cache
 def load(name: str) -> "type[Harness]":
     module, _, member = HARNESSES[name].partition(".")
     harness: type[Harness] = getattr(import_module(f"{__package__}.{module}"), member)

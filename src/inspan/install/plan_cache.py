@@ -111,7 +111,7 @@ class PlanCache:
         memory = _recall(_memory_path(scope))
         self.seen_before = memory is not None
         self._remembered: dict[str, Planned] = {}
-        if memory and memory.conditions == self._conditions:
+        if inputs and memory and memory.conditions == self._conditions:
             self._remembered = msgspec.msgpack.decode(memory.plans, type=dict[str, Planned])
         self.plans: dict[str, Planned] = {}
         self._team: PlanCache | None = None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 from inspan.harnesses.base.report import Waiting
@@ -43,11 +44,13 @@ def without_sandbox(plans: Mapping[str, Planned]) -> list[tuple[str, Waiting]]:
 def _offers_more_than(room: int, skills: Path) -> bool:
     if not skills.is_dir() or len(names := os.listdir(skills)) <= room:
         return False
-    # Every skill that we hide from the model has this file.
-    maybe_hidden = [
-        skills / name / "SKILL.md" for name in names if os.path.isfile(f"{skills}/{name}/{POLICY_FILE}")
-    ]
-    hidden = sum(
-        file.is_file() and b"disable-model-invocation: true" in file.read_bytes() for file in maybe_hidden
-    )
-    return len(names) - hidden > room
+    offered = (name for name in names if not _is_hidden(f"{skills}/{name}"))
+    return any(islice(offered, room, None))
+
+
+def _is_hidden(skill: str) -> bool:
+    """Every skill that we hide from the model has the policy file."""
+    page = f"{skill}/SKILL.md"
+    if not (os.path.isfile(f"{skill}/{POLICY_FILE}") and os.path.isfile(page)):
+        return False
+    return b"disable-model-invocation: true" in Path(page).read_bytes()

@@ -12,7 +12,7 @@ from inspan.packages.documents import SKILL_FILE, tool_list
 from inspan.packages.frontmatter import Markdown, parse
 from inspan.packages.model import SANDBOX, Grants, Package, Privilege, Server, Skill
 from inspan.packages.templates import injections
-from inspan.packages.text import Flaw, decode
+from inspan.packages.text import Flaw, decode, has
 
 _INLINE_COMMAND = r"!(?<!\S!)`([^`]+)`"
 _COMMAND_BLOCK = r"```!(.*?)(?:```|\Z)"
@@ -157,7 +157,7 @@ def _pages(package: Package, skill: Skill) -> Iterator[Markdown]:
 
 
 def _skill_claims(page: Markdown, skill: Skill) -> Iterator[tuple[str, str]]:
-    if "!" in page.body and ("!`" in page.body or "`!" in page.body):
+    if has(page.body, "!`", "!") or has(page.body, "```!", "!"):
         for command in re.findall(_INLINE_COMMAND, page.body) + re.findall(_COMMAND_BLOCK, page.body, re.S):
             yield "runs", command.strip()
         for stray in re.findall(_STRAY_COMMAND, page.body):
@@ -165,7 +165,7 @@ def _skill_claims(page: Markdown, skill: Skill) -> Iterator[tuple[str, str]]:
     if template := skill.template:
         spans = (span for span in injections(template) if template[span[0]] == "!")
         yield from (("runs", template[start + 2 : end - 1]) for start, end in spans)
-    elif not skill.model_invocable and "!{" in page.body:
+    elif not skill.model_invocable and has(page.body, "!{", "!"):
         yield from (("runs", command) for command in re.findall(_GEMINI_COMMANDS, page.body))
     if tools := tool_list(page.fields.get("allowed-tools")):
         yield "may use without asking", ", ".join(tools)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from functools import cached_property
-from typing import Any
+from typing import Any, AnyStr
 
 import msgspec
 
@@ -28,6 +28,21 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         raise Flaw("it is not UTF-8 text; save it as UTF-8", data.count(b"\n", 0, error.start) + 1) from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def has(text: AnyStr, word: AnyStr, rare: AnyStr) -> bool:
+    """`word in text`, by way of one `rare` character of the word: one character is found 20 times faster."""
+    offset = word.index(rare)
+    at = text.find(rare, offset)
+    while at >= 0 and not text.startswith(word, at - offset):
+        at = text.find(rare, at + 1)
+    return at >= 0
+
+
+def run_start(text: bytes, end: int, letters: bytes, longest: int) -> int:
+    """Where the run of `letters` starts that ends at `end`. A pattern would be tried at every byte."""
+    earliest = max(0, end - longest)
+    return earliest + len(text[earliest:end].rstrip(letters))
 
 
 def line_at(text: str, offset: int) -> int:

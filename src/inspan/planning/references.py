@@ -7,6 +7,8 @@ from functools import cached_property
 
 from inspan.harnesses.base.target import SKILLS, Target
 from inspan.packages.model import Package
+from inspan.packages.names import MAX_NAME
+from inspan.packages.text import run_start
 from inspan.packages.tree import File
 from inspan.planning.mentions import bare_mentions
 from inspan.planning.naming import Named, Names
@@ -14,14 +16,17 @@ from inspan.planning.naming import Named, Names
 # Each pattern starts with a literal, which `re` finds quickly: they run over all of a plugin's Markdown.
 # A `plugin:name` is found by its colon, and then its plugin is looked for before that.
 _MEMBER = re.compile(rb":(?<=[A-Za-z0-9]:):?([A-Za-z0-9][\w-]*)((?::[A-Za-z0-9][\w-]*)*)")
-_OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*\Z")
+_OWNER = re.compile(rb"(?<![\w.@:-])(?<![\w.]/)(?<!run )[A-Za-z0-9][\w.-]*")
+_IN_NAMES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_IN_PATHS = _IN_NAMES + b"/@+"
+_LONGEST_PATH = 256
 _SERVER = rb"mcp__[\w-]+?(?=__|(?![\w-]))"
 _PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"
 _VARIABLE = (
     rb"\$(\{)?(?:CLAUDE_|CURSOR_|COPILOT_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR|extensionPath)"
     rb"""(?(1)\}|\b)(?="?(/[\w./@+-]*)?)"""
 )
-_PAGE = rb"(?<![\w./@+-])[\w./@+-]+\.md\b"
+_IN_VARIABLES = (b"PLUGIN_", b"SKILL_DIR", b"extensionPath")
 
 # This one is tried at every byte, so it runs only for a plugin that has a nested SKILL.md.
 _SKILL_FILE = rb"(?<![\w./@+}-])(?:\$\{?CLAUDE_SKILL_DIR\}?/)?(?!\.\./)([\w./@+-]*SKILL\.md)"
@@ -90,15 +95,14 @@ class References:
                 if path.endswith(".md") and path not in pages:
                     file = tree.files[path]
                     pages[path] = file.with_data(self._follow_names(file.data, None, shared=False))
-                    for written in re.findall(_PAGE, file.data):
-                        self._visited.update(filter(None, [self._inside(written.decode(), path)]))
+                    self._visited.update(filter(None, (self._inside(each, path) for each in _pages_in(file))))
         return pages
 
     def _follow_names(self, text: bytes, place: str | None, shared: bool) -> bytes:
-        text = self._rename(self._rename_bare(text))
+        text = self._rename(self._rename_bare(text) if self._renamed else text)
         if self._tools and b"mcp__" in text:
             text = re.sub(_SERVER, lambda found: self._tools.get(found[0], found[0]), text)
-        if b"$" in text:
+        if b"$" in text and any(word in text for word in _IN_VARIABLES):
             text = re.sub(_VARIABLE, lambda found: self._variable(found, place, shared), text)
         return text
 
@@ -128,6 +132,8 @@ class References:
                 for written in {named.name, *named.aliases} - {""}:
                     meanings.setdefault(written, []).append(named)
             for written, parts in meanings.items():
+                if all(named.delivered == written for named in parts):
+                    continue
                 if len(parts) == 1 or any(named.name == written for named in parts):
                     called, other = (_find(parts, written, command=flag) or written for flag in (True, False))
                     if {called, other} != {written}:
@@ -151,9 +157,10 @@ class References:
         pieces, done = [], 0
         for member in _MEMBER.finditer(text):
             colon = member.start()
-            if not (owner := _OWNER.search(text, max(done, colon - 64), colon)):
+            start = run_start(text, colon, _IN_NAMES, MAX_NAME)
+            if start < done or not (owner := _OWNER.match(text, start, colon)):
                 continue
-            plugin, start = owner[0].decode(), owner.start()
+            plugin = owner[0].decode()
             if plugin in self._package.own_names:
                 plugin = self._package.name
             else:
@@ -219,6 +226,12 @@ class References:
             for path in tree.under(folder)
             if path.endswith("/SKILL.md", len(folder))
         }
+
+
+def _pages_in(file: File) -> set[str]:
+    text = file.data
+    ends = (found.end() for found in re.finditer(rb"\.md\b", text))
+    return {text[run_start(text, end, _IN_PATHS, _LONGEST_PATH) : end].decode() for end in ends}
 
 
 def _tools_of(server: str) -> bytes:

@@ -11,6 +11,7 @@ from inspan.harnesses.base.target import SKILLS
 from inspan.packages.arguments import positions
 from inspan.packages.model import Package, Skill
 from inspan.packages.templates import injections
+from inspan.packages.text import has
 from inspan.packages.tree import File
 from inspan.planning.layout import Layout
 from inspan.planning.references import References, delivered_as
@@ -62,18 +63,19 @@ def short_description(description: str) -> str:
 
 
 def features_of(skill: Skill) -> list[str]:
+    body = skill.body
     used = {
         "model-only": not skill.user_invocable,
-        "arguments": "$ARGUMENTS" in skill.body,
-        "commands": "!`" in skill.body and re.search(_COMMAND, skill.body),
+        "arguments": has(body, "$ARGUMENTS", "$"),
+        "commands": has(body, "!`", "!") and re.search(_COMMAND, body),
         "positions": positions(skill),
-        "command-blocks": "```!" in skill.body,
-        "files": skill.is_command and "@" in skill.body and re.search(_FILE, re.sub(_CODE, "", skill.body)),
-        "variables": "${CLAUDE_" in skill.body and re.search(_VARIABLE, skill.body),
+        "command-blocks": has(body, "```!", "!"),
+        "files": skill.is_command and "@" in body and _names_a_file(body),
+        "variables": has(body, "${CLAUDE_", "$") and re.search(_VARIABLE, body),
         "template": skill.template and any(injections(skill.template)),
         "agent": skill.frontmatter.get("subtask")
         or (skill.file.endswith(".prompt.md") and skill.frontmatter.keys() & {"agent", "mode", "tools"}),
-        "inputs": skill.is_command and "${input:" in skill.body,
+        "inputs": skill.is_command and has(body, "${input:", "$"),
         "allowed-tools": skill.allowed_tools,
         "hooks": skill.frontmatter.get("hooks"),
         "context": skill.frontmatter.get("context") == "fork",
@@ -84,6 +86,11 @@ def features_of(skill: Skill) -> list[str]:
         },
     }
     return [feature for feature, present in used.items() if present]
+
+
+def _names_a_file(body: str) -> bool:
+    """With an `@`, outside code. The search of the whole text is quicker, and mostly settles it."""
+    return bool(re.search(_FILE, body) and re.search(_FILE, re.sub(_CODE, "", body)))
 
 
 def fields_of(skill: Skill, references: References) -> dict[str, object]:
