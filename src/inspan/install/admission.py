@@ -57,9 +57,7 @@ class Admission:
         if self._purpose == "deliver" and self._policy.rules_on_sources:
             # The store finds bytes by digest alone, and a lock may name an allowed source for any of them.
             sources, locked = self._checkout.sources, self._checkout.pins
-            claimed = [
-                name for name in sorted(pins.keys() - project.own.keys()) if pins[name] == locked.get(name)
-            ]
+            claimed = [name for name in sorted(pins) if pins[name] == locked.get(name)]
             sources.restore({name: pins[name] for name in claimed if name not in there})
             sources.check_origins(
                 {name: pins[name] for name in claimed if name in there and not pins[name].live}

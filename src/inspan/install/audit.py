@@ -94,7 +94,7 @@ class _Auditor:
                 packages.append(package)
                 plugin = with_contents(plugin, package)
                 self._contents(package)
-                if policy.rules_on_sources and not (pin.live or name in project.own):
+                if policy.rules_on_sources and not pin.live:
                     self._origin(name, pin)
             candidates.append(plugin)
             self._refusals(policy.against(plugin))

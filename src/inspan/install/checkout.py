@@ -16,8 +16,8 @@ from inspan.install.live import LiveSources
 from inspan.install.plan_cache import DISPATCH, PlanCache
 from inspan.install.policy.rules import load_policy
 from inspan.install.project.file import Project
-from inspan.install.project.layers import Layers, own_pin
-from inspan.install.project.lock import ITS_OWN_FILES, Pin
+from inspan.install.project.layers import Layers
+from inspan.install.project.lock import DECLARED, ITS_OWN_FILES, Pin
 from inspan.install.project.scope import LOCAL_FILE, LOCK_FILE, PROJECT_FILE, Scope
 from inspan.install.project.trust import Trust
 from inspan.install.report import PluginReport
@@ -79,8 +79,6 @@ class Checkout:
         self.unregistered: dict[str, str] = {}
         """The marketplaces that this command was given by address."""
         self.store = Store(scope.home)
-        for tree in self.project.own.values():
-            self.store.add(tree)
         self._carried: Collection[str] = ()
         if self.project.vendor:
             from inspan.install.vendoring import take_vendored
@@ -118,7 +116,7 @@ class Checkout:
     def resolve(self, project: Project, refresh: Collection[str] = ()) -> dict[str, Pin]:
         """A pin for each plugin: the lock's where it still fits, and otherwise a new one."""
         Admission(self).check_wanted(project)
-        sources = {name: _source_of(project, name) for name in project.plugins if name not in project.own}
+        sources = {name: _source_of(project, name) for name in project.plugins}
         # Even where the store has the bytes, but not where the project itself does.
         for source in sorted({sources[name] for name in sources if name not in self._carried}):
             self.trust.check_source(local_source(source, self.scope.project_file.parent))
@@ -133,7 +131,7 @@ class Checkout:
             for name, (source, ref) in asked.items()
             if source in own and not (ref or (name in locked and locked[name].remote))
         }
-        pins = {name: pin for name, pin in pins.items() if not pin.live} | self.live.read(live)
+        pins = {name: pin for name, pin in pins.items() if not pin.live} | self.live.read(project, live)
         locked = {name: pin for name, pin in locked.items() if not pin.live} | pins
         for name, (source, ref) in asked.items():
             if ref and name not in pins:
@@ -148,9 +146,6 @@ class Checkout:
             # A commit that changed only other plugins is no reason to touch the lock.
             elif not old or (old.remote, old.inspan, old.digest) != (new.remote, new.inspan, new.digest):
                 locked[name] = new
-        for name in project.own.keys() & project.plugins.keys():
-            self.store.add(project.own[name])
-            locked[name] = own_pin(project, name)
         return {name: self._obtainable(name, locked[name]) for name in project.plugins}
 
     def check_frozen(self, differing: Collection[str]) -> None:
@@ -186,7 +181,9 @@ class Checkout:
             return package
         from inspan.packages.adopted import without_copied
 
-        return without_copied(package, self.load(project, own, self.live.read({own: ITS_OWN_FILES})[own]))
+        return without_copied(
+            package, self.load(project, own, self.live.read(project, {own: ITS_OWN_FILES})[own])
+        )
 
     def plan(
         self,
@@ -217,7 +214,7 @@ class Checkout:
         }
         if (own := project.adopted) and own in pins:
             inputs |= {name: (inputs[name], inputs[own]) for name in pins if project.plugins[name].imported}
-        known = self.pins | {name: pin for name, pin in pins.items() if name in project.own}
+        known = {name: pins[name] for name in project.declared} | self.pins
         claims = {name: project.claim(name, known.get(name)) for name in pins}
         if team:
             target = replace(target, personal=tuple(sorted(pins.keys() - team.plans.keys())))
@@ -260,7 +257,7 @@ def _source_of(project: Project, name: str) -> str:
     market = project.plugins[name].market
     if market == BUNDLED_NAME:
         return BUNDLED
-    if market == ITS_OWN_FILES:
+    if market in (ITS_OWN_FILES, DECLARED):
         return market
     if market not in project.marketplaces:
         raise InspanError(

@@ -9,7 +9,7 @@ from inspan.harnesses.registry import reserved_names
 from inspan.install.checkout import Checkout, SyncOptions
 from inspan.install.operations import opened, with_harnesses, with_owner
 from inspan.install.project.layers import package_of, with_servers
-from inspan.install.project.scope import LOCAL_FILE, PROJECT_FILE, Scope
+from inspan.install.project.scope import Scope
 from inspan.install.report import PluginReport, Report
 from inspan.install.sync import Sync
 from inspan.packages.names import slug
@@ -36,7 +36,7 @@ def add_server(
         if holder := _holder(checkout, name):
             raise InspanError(f"{holder} has a server called {slug(name)}", hint="choose another name")
         project = with_harnesses(checkout.project, harnesses, local=local)
-        project = with_servers(project, {name: entry}, LOCAL_FILE if local else PROJECT_FILE)
+        project = with_servers(project, {name: entry})
         return Sync(checkout).run(with_owner(checkout, project, [package], local=local))
 
 

@@ -85,7 +85,7 @@ def _with_own_files(checkout: Checkout, project: Project, exclude: Sequence[str]
     wanted = project.plugins.get(name, Wanted(ITS_OWN_FILES))
     wanted = replace(wanted, exclude=tuple(dict.fromkeys([*wanted.exclude, *exclude])))
     adopting = replace(project, plugins={name: wanted} | project.plugins | {name: wanted})
-    pin = checkout.live.read({name: ITS_OWN_FILES})[name]
+    pin = checkout.live.read(project, {name: ITS_OWN_FILES})[name]
     if not checkout.sources.tree(name, pin).declared[PLACES]:
         return project
     return adopting

@@ -50,8 +50,6 @@ def installed(scope: Scope, trust: Trust, *, confined: bool = False) -> tuple[li
     """
     layers, store = Layers(scope), Store(scope.home)
     project, pins = layers.project.confining_dependencies(layers.pins), layers.pins
-    for own in project.own.values():
-        store.add(own)
     if trust.earlier:
         with suppress(OSError):  # A read-only checkout has them for this once.
             trust.save()
@@ -63,7 +61,7 @@ def installed(scope: Scope, trust: Trust, *, confined: bool = False) -> tuple[li
         checkout = Checkout(scope, SyncOptions(offline=True))
         held = {name: source for name, source in live.items() if checkout.live.holds(source)}
         pins, store = {name: pins[name] for name in pins.keys() - live.keys()}, checkout.store
-        pins |= checkout.live.read(held)
+        pins |= checkout.live.read(project, held)
     for name, wanted in sorted(project.plugins.items()):
         pin = pins.get(name)
         sources = (pin.source, project.marketplaces.get(wanted.market, pin.source)) if pin else ()

@@ -15,7 +15,9 @@ from inspan.harnesses.base.settings import read_settings
 from inspan.harnesses.registry import HARNESSES, load
 from inspan.install.disk import read_if_present
 from inspan.install.plan_cache import DISPATCH, Planned
-from inspan.install.project.lock import ITS_OWN_FILES, Pin
+from inspan.install.project.file import Project
+from inspan.install.project.layers import declared_pin
+from inspan.install.project.lock import DECLARED, ITS_OWN_FILES, Pin
 from inspan.install.sources.markets import local_source
 
 if TYPE_CHECKING:
@@ -28,15 +30,17 @@ class LiveSources:
         self._read: dict[tuple[str, str], Pin] = {}
 
     def holds(self, source: str) -> bool:
-        """Whether a source is the project's own files, or a marketplace's folder in its repository."""
-        if source == ITS_OWN_FILES:
+        """Whether a source is the project's own files or servers, or a marketplace in its repository."""
+        if source in (ITS_OWN_FILES, DECLARED):
             return True
         local = local_source(source, self._checkout.scope.project_file.parent)
         return local is not None and not local.fetched and self._checkout.trust.is_own(local)
 
-    def read(self, sources: Mapping[str, str]) -> dict[str, Pin]:
+    def read(self, project: Project, sources: Mapping[str, str]) -> dict[str, Pin]:
         """Each plugin as it is on disk, with what else the lock has of it."""
         checkout = self._checkout
+        servers = {name: self._server(project, name) for name in sources if sources[name] == DECLARED}
+        sources = {name: source for name, source in sources.items() if name not in servers}
         unread = {name: source for name, source in sources.items() if (name, source) not in self._read}
         plugins = {name: source for name, source in unread.items() if source != ITS_OWN_FILES}
         found = checkout.sources.pin(plugins, refresh=False)
@@ -52,13 +56,19 @@ class LiveSources:
                 known = locked if locked and locked.source == pin.source and not locked.ref else pin
                 pin = replace(known, digest=pin.digest, live=True)
             self._read[name, pin.source] = pin
-        return {name: self._read[name, source] for name, source in sources.items()}
+        return servers | {name: self._read[name, source] for name, source in sources.items()}
+
+    def _server(self, project: Project, name: str) -> Pin:
+        from inspan.install.project.servers import server_tree
+
+        return replace(declared_pin(name), digest=self._checkout.store.add(server_tree(project, name)))
 
     def hook_sources(self, pins: Mapping[str, Pin], plans: Mapping[str, "Planned"]) -> list[str]:
         """The files through which a commit can bring or change a hook of the team's live plugins."""
-        team = {
-            name: pins[name] for name in pins.keys() - self._checkout.project.personal if DISPATCH in plans
-        }
+        if DISPATCH not in plans:
+            return []
+        personal = self._checkout.project.personal
+        team = [name for name, pin in pins.items() if name not in personal and pin.source != DECLARED]
         return sorted(
             {each for name in team for each in self._sources(name, pins[name], plans[name].has_hooks)}
         )

@@ -95,7 +95,7 @@ def add(
                     f"{name} would come from both {other} and {market}, and a name is one plugin",
                     hint=f"choose one; `inspan remove {name}` takes out the one that is installed",
                 )
-            if name in project.own:
+            if name in project.declared:
                 raise InspanError(f"{name} is a declared server", hint="change it with `inspan mcp add`")
             wanted = wanted if prefix is None else replace(wanted, prefix=prefix)
             if sandbox is not None:

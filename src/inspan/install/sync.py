@@ -281,7 +281,7 @@ class Sync:
         before, earlier = self._before, dict(self._locked)
         for name, pin in self._locked.items():
             with suppress(InspanError):
-                earlier |= self._checkout.live.read({name: pin.source}) if pin.live else {}
+                earlier |= self._checkout.live.read(before, {name: pin.source}) if pin.live else {}
         left = [
             name
             for name, pin in earlier.items()

@@ -14,7 +14,6 @@ from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.project.scope import Scope
 from inspan.install.sources.markets import BUNDLED, BUNDLED_NAME, local_source
 from inspan.packages.model import Package
-from inspan.packages.tree import Tree
 
 
 def of_source(source: str, base: Path) -> SourceAddress:
@@ -30,8 +29,8 @@ def of_source(source: str, base: Path) -> SourceAddress:
 def candidate(scope: Scope, project: Project, name: str, pin: Pin | None = None) -> Candidate:
     """Without a `pin`, only what the project file says is known."""
     wanted = project.plugins[name]
-    if name in project.own:
-        return Candidate(name, None, list(_of_servers(name, project.own[name])))
+    if name in project.declared:
+        return Candidate(name, None, list(_of_servers(project, name)))
     listed = None if wanted.market == BUNDLED_NAME else project.marketplaces.get(wanted.market)
     sources = dict.fromkeys((pin.source, pin.remote) if pin else (listed,))
     base = scope.project_file.parent
@@ -41,12 +40,13 @@ def candidate(scope: Scope, project: Project, name: str, pin: Pin | None = None)
     return Candidate(name, market, addresses, is_whole=not (wanted.only or wanted.exclude))
 
 
-def _of_servers(name: str, tree: Tree) -> Iterator[SourceAddress]:
+def _of_servers(project: Project, name: str) -> Iterator[SourceAddress]:
     """A server that the project declares comes from its URL, or from the command that it runs."""
+    from inspan.install.project.servers import server_tree
     from inspan.packages.read import read_package
     from inspan.packages.variables import PROJECT_DIR
 
-    for server in read_package(name, tree).servers:
+    for server in read_package(name, server_tree(project, name)).servers:
         words = (word.replace(f"${{{PROJECT_DIR}}}", ".") for word in (server.command, *server.args))
         yield of_command(shlex.join(words)) if server.transport == "stdio" else of_url(server.url)
         if server.settings.headers_helper:

@@ -14,11 +14,10 @@ from inspan.errors import InspanError
 from inspan.harnesses.registry import check_harnesses
 from inspan.install.disk import load_toml
 from inspan.install.edits.shared_receipt import KeyPath
-from inspan.install.project.lock import ITS_OWN_FILES, Pin
+from inspan.install.project.lock import DECLARED, ITS_OWN_FILES, Pin
 from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, Scope
 from inspan.packages.model import Grants, OptionValue
 from inspan.packages.names import is_safe_name
-from inspan.packages.tree import Tree
 from inspan.planning.naming import NameClaim
 
 VERSION = 2
@@ -60,8 +59,6 @@ class Project(Struct, frozen=True):
     """Those of `plugins` that the file does not list: they are there because others need them."""
     servers: dict[str, dict[str, object]] = {}
     """The [mcp] table."""
-    own: dict[str, Tree] = {}
-    """Those of `plugins` that the project itself spells out. No lock has them."""
     personal: frozenset[str] = frozenset()
     """Those of `plugins` that only inspan.local.toml lists."""
     personal_harnesses: tuple[str, ...] | None = None
@@ -73,6 +70,11 @@ class Project(Struct, frozen=True):
     @property
     def listed(self) -> dict[str, Wanted]:
         return {name: wanted for name, wanted in self.plugins.items() if name not in self.implied}
+
+    @property
+    def declared(self) -> set[str]:
+        """Those of `plugins` that stand for one of `servers`. No lock has them."""
+        return {name for name, wanted in self.plugins.items() if wanted.market == DECLARED}
 
     @property
     def adopted(self) -> str | None:

@@ -16,14 +16,10 @@ from inspan.install.project.file import (
     migrate_project,
     parse_project,
 )
-from inspan.install.project.lock import Pin, parse_lock, render_lock
+from inspan.install.project.lock import DECLARED, Pin, parse_lock, render_lock
 from inspan.install.project.repository import Repository
-from inspan.install.project.scope import LOCAL_FILE, PROJECT_FILE, Scope
-from inspan.install.sources.store import digest_of
+from inspan.install.project.scope import LOCAL_FILE, Scope
 from inspan.packages.names import slug
-
-DECLARED = PROJECT_FILE
-"""Stands for the marketplace, and for the source, of a server that the project declares."""
 
 
 class Layers:
@@ -53,13 +49,12 @@ class Layers:
         if self.has_local:
             self.project = self._with_local(self.project)
         personal = {name: pin for name, pin in self._local_pins.items() if name not in self.shared.plugins}
-        self.pins = (
-            personal | self.shared_pins | {name: own_pin(self.project, name) for name in self.project.own}
-        )
+        declared = {name: declared_pin(name) for name in self.project.declared}
+        self.pins = personal | self.shared_pins | declared
 
     def _with_local(self, shared: Project) -> Project:
         """A person adds to the project, and overrides nothing of it."""
-        local = with_servers(self._local, self._local.servers, LOCAL_FILE)
+        local = with_servers(self._local, self._local.servers)
         twice = [name for name in local.listed if name in shared.plugins]
         twice += [
             f"the marketplace {name}"
@@ -73,7 +68,6 @@ class Layers:
             marketplaces=local.marketplaces | shared.marketplaces,
             plugins=shared.plugins | extra,
             servers=local.servers | shared.servers,
-            own=local.own | shared.own,
             inherited=shared.inherited | local.inherited.intersection(extra),
             implied=shared.implied | local.implied.intersection(extra),
             personal=frozenset(extra.keys() - local.implied),
@@ -91,7 +85,7 @@ class Layers:
         after: dict[Path, bytes | None] = {}
         after[scope.project_file], added = edit_project(data, self.shared, shared, added)
 
-        locked = {name: pin for name, pin in pins.items() if name not in project.own}
+        locked = {name: pin for name, pin in pins.items() if pin.source != DECLARED}
         shared_pins = {name: pin for name, pin in locked.items() if name in team.plugins}
         if shared_pins != self.shared_pins:
             after[scope.lock_file] = render_lock(shared_pins)
@@ -117,17 +111,14 @@ class Layers:
                 for name, source in team.marketplaces.items()
                 if name in used or name in self.shared.marketplaces
             },
-            plugins={name: wanted for name, wanted in team.plugins.items() if name not in team.own},
+            plugins={name: wanted for name, wanted in team.plugins.items() if wanted.market != DECLARED},
             servers=dict(_servers_of(team, team.plugins)),
-            own={},
         )
 
     def _as_local_file(self, project: Project, team: Project) -> Project:
         before = self._local
         names = {name for name in project.plugins if name in project.personal or name not in team.plugins}
-        mine = {
-            name: wanted for name, wanted in project.plugins.items() if name in names - project.own.keys()
-        }
+        mine = {name: wanted for name, wanted in project.plugins.items() if name in names - project.declared}
         ignored = {name: each for name, each in before.listed.items() if name in self.shared.plugins}
         # A marketplace leaves the project file with the team's last plugin from it.
         unused = self.shared.marketplaces.keys() - _markets_of(self.shared.plugins)
@@ -157,29 +148,17 @@ def package_of(server: str) -> str:
     return f"mcp.{server}"
 
 
-def with_servers(
-    project: Project, servers: Mapping[str, dict[str, object]], file: str = PROJECT_FILE
-) -> Project:
+def with_servers(project: Project, servers: Mapping[str, dict[str, object]]) -> Project:
     """With a package for each of these servers."""
-    if not servers:
-        return project
-    from inspan.install.project.servers import server_tree
-
-    own = {package_of(name): server_tree(file, name, entry) for name, entry in servers.items()}
-    if taken := sorted(own.keys() & project.plugins.keys() - project.own.keys()):
-        raise InspanError(f"{taken[0]} is both a plugin and a server in {file}", hint="rename the server")
-    return replace(
-        project,
-        plugins=project.plugins | dict.fromkeys(own, Wanted(DECLARED)),
-        servers=project.servers | dict(servers),
-        own=project.own | own,
-    )
+    packages = {package_of(name): Wanted(DECLARED) for name in servers}
+    if taken := sorted(packages.keys() & project.plugins.keys() - project.declared):
+        raise InspanError(f"{taken[0]} is both a plugin and a declared server", hint="rename the server")
+    return replace(project, plugins=project.plugins | packages, servers=project.servers | dict(servers))
 
 
-def own_pin(project: Project, name: str) -> Pin:
-    """No lock has it: the project file is all that there is of the package."""
-    server = slug(name.removeprefix(package_of("")))
-    return Pin(source=DECLARED, digest=digest_of(project.own[name]), names=(f"mcp:{server}",))
+def declared_pin(package: str) -> Pin:
+    """What a lock would have of it. The project file is all that there is of the package."""
+    return Pin(source=DECLARED, live=True, names=(f"mcp:{slug(package.removeprefix('mcp.'))}",))
 
 
 def shared_part(project: Project, pins: Mapping[str, Pin]) -> Project:

@@ -8,11 +8,13 @@ from msgspec import Meta, Struct
 
 from inspan.errors import InspanError
 from inspan.install.disk import load_toml
-from inspan.install.project.scope import LOCK_FILE
+from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE
 
 VERSION = 2
 ITS_OWN_FILES = "(own files)"
 """In place of a marketplace and its source: the project's own agent files, which `import` adopts."""
+DECLARED = PROJECT_FILE
+"""In the same place: a server that the project declares."""
 
 Digest = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 _Spec = Annotated[str, Meta(pattern=r"\A[^@]+@[^@]+\Z")]

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 from inspan.errors import InspanError
+from inspan.install.project.file import Project
+from inspan.install.project.scope import LOCAL_FILE, PROJECT_FILE
 from inspan.packages.names import NAME_RULE, is_safe_name
 from inspan.packages.read import read_package
 from inspan.packages.tree import File, Tree
@@ -22,21 +24,21 @@ _LOGIN = r"://[^/@\s:]*:([^/@\s]+)@|^https?://([^/@\s:]+)@"
 _REFERENCE = r"\$\{[^{}]+\}"
 
 
-def server_tree(file: str, name: str, entry: dict[str, Any]) -> Tree:
-    """`entry` has the fields of a server in `.mcp.json`."""
-    if not is_safe_name(name) or not is_safe_name(f"mcp.{name}"):
+def server_tree(project: Project, package: str) -> Tree:
+    """Its entry has the fields of a server in `.mcp.json`."""
+    file = LOCAL_FILE if package in project.personal else PROJECT_FILE
+    entry = project.servers[name := package.removeprefix("mcp.")]
+    if not is_safe_name(name) or not is_safe_name(package):
         raise InspanError(f"{file}: {name!r} cannot be a server's name", hint=NAME_RULE)
     launch = {field: _from_root(entry[field]) for field in ("command", "args", "cwd") if field in entry}
     tree = Tree(
         {".mcp.json": File(msgspec.json.encode({"mcpServers": {name: entry | launch}}, order="sorted"))}
     )
-    package = read_package(f"mcp.{name}", tree)
-    if not package.servers or package.servers[0].unread:
-        unknown = [
-            f"`{field}` is not a field of a server" for each in package.servers for field in each.unread
-        ]
+    read = read_package(package, tree)
+    if not read.servers or read.servers[0].unread:
+        unknown = [f"`{field}` is not a field of a server" for each in read.servers for field in each.unread]
         raise InspanError(
-            f"{file}, server {name}: {unknown[0] if unknown else package.notes[0].reason}",
+            f"{file}, server {name}: {unknown[0] if unknown else read.notes[0].reason}",
             hint="a server has `url` and `headers`, or `command`, `args` and `env`",
         )
     if place := next(_written_secrets(entry), None):
