@@ -46,6 +46,14 @@ def test_neither_modes_nor_converted_line_ends_change_a_digest(
     assert world.read("inspan.lock") == locked
 
 
+def test_the_bundled_plugins_have_one_digest_with_and_without_modes(world, monkeypatch):
+    """An installed package has no Git to tell its modes, so each first line must suggest the right one."""
+    world.add("*@inspan")
+    monkeypatch.setattr("inspan.packages.scan.HAS_MODES", False)
+    world.become("second")
+    world.run("install", "--frozen", "--trust")
+
+
 def test_an_edit_in_a_converted_file_still_counts(world, market):
     world.run("market", "add", market)
     world.add("kit@m")

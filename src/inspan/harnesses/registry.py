@@ -97,7 +97,7 @@ def survey(
         home=home.as_posix(),
         python=Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable))).as_posix(),
         folders=folders,
-        real_paths={SKILLS: shared, state: os.path.realpath(root / state)},
+        real_paths={each: Path(os.path.realpath(root / each)).as_posix() for each in (SKILLS, state)},
         vendored=vendored,
         # Git for Windows checks a committed link out as a file that holds the path.
         links=os.name != "nt" and not vendored,
