@@ -12,6 +12,7 @@ from inspan.testing.mock_server import MockCall, MockError, MockReply, MockServe
 from tests.host.support import hook, stdio, with_servers
 from tests.host.terminal import READY, Terminal
 from tests.host.test_workspace import PNG
+from tests.lacking import needs_fork, needs_sh
 from tests.world import Ran, plain_plugin, write
 
 HOSTILE = "a\x1b]0;title\x07b\x9b2J&#x202E;c\n"
@@ -20,6 +21,7 @@ HOSTILE = "a\x1b]0;title\x07b\x9b2J&#x202E;c\n"
 def run(world, server, *args, stdin=""):
     model = ["--model", "local:m", "--url", server.url] if server else []
     child = world.spawn("run", *model, *args, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    child.stdin.reconfigure(newline="")
     out, err = child.communicate(stdin)
     return Ran(child.returncode, out, err)
 
@@ -42,6 +44,7 @@ def test_it_answers_once_on_stdout_and_the_session_is_listed_and_resumed(world):
     world.run("sessions", "--delete", listed["id"], code=1)
 
 
+@needs_sh
 @pytest.mark.parametrize("yes", [False, True])
 def test_with_no_terminal_only_yes_runs_commands_and_it_answers_no_hook(world, yes):
     asking = hook("""echo '{"decision": "ask"}'""", matcher="file.read", effect="ask")
@@ -173,6 +176,7 @@ def test_a_configs_problems_are_named(world):
     assert "expected a Plugin" in entry.err
 
 
+@needs_fork
 def test_it_runs_with_stdin_closed(world):
     with MockServer(["Hello."]) as server:
         child = world.spawn("run", "hi", "-m", "local:m", "--url", server.url, preexec_fn=lambda: os.close(0))
@@ -255,6 +259,7 @@ def test_the_cost_is_shown_only_when_every_price_is_known():
     assert shown_cost([known, ("openai:no-such-model", known[1])]) == ""
 
 
+@needs_sh
 def test_plugin_test_runs_the_built_in_harness(world):
     world.run("plugin", "new", "fresh")
     [ran] = world.run("plugin", "test", "fresh", "--harness", "inspan", "--json").json["runs"]
@@ -267,6 +272,12 @@ def test_plugin_test_runs_the_built_in_harness(world):
         "case",
     }
     assert {each["outcome"] for each in ran["observations"]} == {"ok"}
+
+
+def test_plugin_test_says_that_it_needs_git(world, monkeypatch):
+    world.run("plugin", "new", "fresh")
+    monkeypatch.setenv("PATH", str(world.root / "no-programs"))
+    assert "install Git" in world.run("plugin", "test", "fresh", "--harness", "inspan", code=1).err
 
 
 def test_piped_input_leaves_the_person_to_be_asked(world):

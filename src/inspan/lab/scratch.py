@@ -11,6 +11,7 @@ from pathlib import Path
 from shutil import which
 from tempfile import TemporaryFile
 
+from inspan.errors import InspanError
 from inspan.harnesses.registry import load
 from inspan.host.children import tethered
 from inspan.lab.clis import RECIPES
@@ -77,7 +78,12 @@ class Scratch:
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)
             (self.home / name).write_text(text, "utf-8", newline="")
         self.isolated = isolate()
-        self.execute(["git", "init", "--quiet"])
+        try:
+            self.execute(["git", "init", "--quiet"])
+        except FileNotFoundError:
+            raise InspanError(
+                "a scratch project needs the git program", hint="install Git, and put it on PATH"
+            ) from None
 
     def find_clis(self, harnesses: Sequence[str]) -> dict[str, Cli]:
         """The harness CLIs on the scratch `PATH`, by label. Both lines of OpenCode may be there."""

@@ -1,6 +1,7 @@
 """One prompt and its answer."""
 
 import asyncio
+import errno
 import json
 import os
 import stat
@@ -92,7 +93,8 @@ async def _answer(setup: Setup, prompt: str, typed: str, as_json: bool) -> int:
             elif not Turn.current().depth:  # In ASCII, so that it holds no control code of any kind.
                 click.echo(json.dumps({**msgspec.to_builtins(event), "session": setup.session}))
         except OSError as error:  # The agent would only log it, and the answer would be lost unnoticed.
-            unwritten = unwritten or error
+            is_closed = sys.platform == "win32" and error.errno == errno.EINVAL  # Its name for a broken pipe.
+            unwritten = unwritten or (BrokenPipeError() if is_closed else error)
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             turn.cancel()
 
