@@ -8,7 +8,6 @@ import os
 import shutil
 import sys
 import tempfile
-from functools import cache
 from pathlib import Path, PurePath
 
 import pytest
@@ -19,7 +18,6 @@ _PROGRAMS = {"git": "needs Git", "sh": "needs sh", "bash": "needs sh"}
 _LINKS = "needs symbolic links"
 
 
-@cache
 def _has(program):
     return shutil.which(program) is not None
 
@@ -45,6 +43,7 @@ needs_folder_locks = pytest.mark.skipif(WINDOWS, reason="needs a lock on a folde
 needs_rlimits = pytest.mark.skipif(WINDOWS, reason="needs Unix resource limits")
 needs_keepalive = pytest.mark.skipif(WINDOWS, reason="needs a socket option that Wine lacks")
 needs_signals = pytest.mark.skipif(WINDOWS, reason="needs Unix signals")
+needs_usage = pytest.mark.skipif(WINDOWS, reason="needs wait4, for what a process used")
 needs_select = pytest.mark.skipif(WINDOWS, reason="needs select on a pipe")
 needs_terminal = pytest.mark.skipif(WINDOWS, reason="needs a Unix terminal")
 needs_unix_files = pytest.mark.skipif(WINDOWS, reason="needs a file or a name that Windows cannot have")

@@ -7,7 +7,9 @@ import tempfile
 from html import escape
 from pathlib import Path
 
-from tests.lacking import bare_env
+import pytest
+
+from tests.lacking import WINDOWS, bare_env
 
 PICTURE = Path(__file__).parents[1] / "docs/inspect.svg"
 COMMAND = "inspan plugin inspect guard --harness claude,codex,opencode,gemini,inspan"
@@ -40,6 +42,7 @@ def picture():
     )
 
 
+@pytest.mark.skipif(WINDOWS, reason="needs the output of Linux")
 def test_the_picture_is_current():
     assert PICTURE.read_text("utf-8") == picture(), "run `python -m tests.test_readme_picture`"
 

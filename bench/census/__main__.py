@@ -25,7 +25,8 @@ def install(
     project = work / "project"
     (project / ".git").mkdir(parents=True)
     (project / "package.json").write_text('{"type": "module"}')  # A plugin must not inherit this.
-    environment = {"PATH": os.environ["PATH"], "HOME": str(work / "home"), "GIT_ALLOW_PROTOCOL": "file"}
+    environment = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+    environment |= dict.fromkeys(("HOME", "USERPROFILE"), str(work / "home")) | {"GIT_ALLOW_PROTOCOL": "file"}
 
     def error_of(*arguments: str | Path) -> str | None:
         done = subprocess.run(

@@ -67,4 +67,6 @@ def _reached(script: Path, root: Path) -> list[str]:
             if steps and re.search(rf"{_FINDS_ITSELF}|(?i:dir|root|here)\b", line):
                 ways.update("../" * height + name for name in names)
     places = {way: os.path.normpath(script.parent / way) for way in sorted(ways)}
-    return [way for way, place in places.items() if place.startswith(f"{root}/") and os.path.exists(place)]
+    return [
+        way for way, place in places.items() if place.startswith(f"{root}{os.sep}") and os.path.exists(place)
+    ]

@@ -12,6 +12,7 @@ from bench.clients import workload
 from bench.markets import generate, local_plugins
 from bench.measure import NotDone, Sample, Sandbox
 from inspan.testing import MockRequest
+from tests.lacking import needs_usage
 
 JOB = turns.Job(history=4, words=5)
 
@@ -21,6 +22,7 @@ def box(tmp_path):
     return Sandbox(tmp_path, Path(sys.executable).parent)
 
 
+@needs_usage
 def test_a_generated_marketplace_passes_the_check(box, tmp_path):
     market = generate(tmp_path / "market", 3, servers=2, lines=3)
     box.run("inspan", "plugin", "check", market)
@@ -28,6 +30,7 @@ def test_a_generated_marketplace_passes_the_check(box, tmp_path):
     assert counts == [(3, 2, 2, ())] * 3
 
 
+@needs_usage
 def test_a_delivery_that_lacks_a_file_or_its_text_does_not_count(box, tmp_path):
     market = generate(tmp_path / "market", 2, lines=3)
     plugins = local_plugins(market)
@@ -45,6 +48,7 @@ def test_a_delivery_that_lacks_a_file_or_its_text_does_not_count(box, tmp_path):
         managers.check_delivered(box.project, plugins, everything=False)
 
 
+@needs_usage
 def test_a_command_that_fails_or_is_silent_does_not_count(box):
     with pytest.raises(NotDone, match="exited 3"):
         box.run("sh", "-c", "exit 3")
@@ -52,6 +56,7 @@ def test_a_command_that_fails_or_is_silent_does_not_count(box):
         box.run("true", says="done")
 
 
+@needs_usage
 def test_peak_memory_is_the_programs_own(box):
     assert box.run("true").peak < 20 < 50 < box.run("python", "-S", "-c", "b'x' * 50_000_000").peak
 
@@ -78,6 +83,7 @@ def test_a_request_with_less_than_the_work_does_not_count(asked, complaint):
         turns.Model(replace(JOB, **asked))(request)
 
 
+@needs_usage
 def test_a_turn_counts_only_with_its_steps_tools_and_deltas(box):
     assert turns.run("with_inspan", box, JOB).cpu > 0
     report, model = json.loads(box.output), turns.Model(JOB)

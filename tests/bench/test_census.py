@@ -13,6 +13,7 @@ from bench.census.__main__ import install, judge
 from bench.census.loaders import FACTS, Installation
 from bench.census.references import Index
 from bench.census.source import read_market
+from tests.lacking import WINDOWS, needs_sh
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(sys.executable).with_name("inspan")
@@ -55,7 +56,7 @@ BREAKS = [  # The harness; the file; what to replace in it, or nothing to delete
     ("qwen", f"{SKILL}/SKILL.md", ("ask critic", "ask kit:critic"), "dangling name"),
     ("claude", f"{SKILL}/SKILL.md", ("mcp__db", "mcp__plugin_kit_db"), "dangling tool name"),
     ("cline", ".inspan/plugins/kit/shared/guide.md", None, "dangling path"),
-    ("claude", f"{SKILL}/SKILL.md", (r"run /\S+/kit/", "run ${CLAUDE_PLUGIN_ROOT}/"), "unfilled variable"),
+    ("claude", f"{SKILL}/SKILL.md", (r"run \S+/kit/", "run ${CLAUDE_PLUGIN_ROOT}/"), "unfilled variable"),
     (
         "claude",
         f"{SKILL}/scripts/run.py",
@@ -108,7 +109,11 @@ def test_a_good_install_is_whole(market, project, harness):
 @pytest.mark.parametrize(("harness", "path", "change", "kind"), BREAKS)
 def test_a_broken_install_is_counted(market, project, tmp_path, harness, path, change, kind):
     broken = shutil.copytree(project, tmp_path / "project", symlinks=True)
-    if change:
+    if WINDOWS and harness == "claude":  # It has copies there, in place of links.
+        path = path.replace(".agents/", ".claude/")
+    if (broken / path).is_dir() and not (broken / path).is_symlink():
+        shutil.rmtree(broken / path)
+    elif change:
         (broken / path).write_text(re.sub(*change, (broken / path).read_text()))
     else:
         (broken / path).unlink()
@@ -127,6 +132,7 @@ def test_it_prints_the_share_and_imports_nothing_of_inspan(market):
     assert not re.search(r"\| +inspan\b", done.stderr)
 
 
+@needs_sh
 def test_a_program_that_installs_nothing_fails_it(market):
     done = census(market, "--inspan", shutil.which("true"))
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "| Whole | 0.0% |")

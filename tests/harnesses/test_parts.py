@@ -8,6 +8,7 @@ import pytest
 
 from tests.harnesses.planning import Planned, target
 from tests.harnesses.samples import markdown, standard, vendor
+from tests.lacking import WINDOWS
 from tests.world import EVERY_HARNESS, snapshot, write
 
 RULES = {
@@ -84,7 +85,8 @@ def test_vendors_parts_reach_their_vendors_after_approval(world):
     envelope = world.project / ".claude/skills/kit.plugin"
     server = json.loads((envelope / ".lsp.json").read_text())["zz"]
     assert server["command"].startswith(world.project.as_posix()) and server["command"].endswith("/kit/serve")
-    assert subprocess.check_output([envelope / "bin/kit-tool", "a b"], text=True) == "BESIDE\na b\n"
+    if not WINDOWS:  # It starts no script with `#!`.
+        assert subprocess.check_output([envelope / "bin/kit-tool", "a b"], text=True) == "BESIDE\na b\n"
     assert "TERSE" in (envelope / "output-styles/terse.md").read_text()
     assert json.loads(world.read(".github/lsp.json"))["lspServers"]["kit-zz"]["fileExtensions"] == {
         ".zz": "zz"

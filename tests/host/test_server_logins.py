@@ -15,6 +15,7 @@ from inspan import McpOAuth, McpServer, Packages, Redacted
 from inspan.errors import InspanError
 from inspan.testing import call
 from tests.host.test_mcp_server import play
+from tests.lacking import WINDOWS
 
 WHO = call("mcp__s__who")
 
@@ -104,7 +105,7 @@ async def test_a_login_is_kept_refreshed_and_revoked(world, issuer, caplog):
         await who(issuer.mcp)
     printed = (await asyncio.to_thread(world.run, "login", issuer.mcp, "--scope", "read")).text
     file = world.home / ".inspan/runtime/mcp-auth.json"
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert WINDOWS or stat.S_IMODE(file.stat().st_mode) == 0o600
     assert json.loads(file.read_text())["$version"] == 1
     assert issuer.asked[0]["scope"] == "read"
     assert await who(issuer.mcp) == ["ada"]

@@ -275,13 +275,14 @@ def test_an_editors_remote_server_asks_unless_its_tool_is_read_only(world, kind,
 
 def test_any_agent_is_served_and_nothing_else_reaches_stdout(world):
     code = """
-    import os, subprocess
+    import os, subprocess, sys
 
     @tool(needs_approval=True)
     def noisy(turn: Turn) -> str:
         print("from print", flush=True)
         os.write(1, b"from the descriptor")
-        subprocess.run("echo from a child; cat", shell=True)  # `cat` would eat the editor's next request.
+        # It would eat the editor's next request.
+        subprocess.run([sys.executable, "-c", "import sys; print('from a child'); sys.stdin.read()"])
         return str(turn.get(SessionEnvironment).workspace)
 
     async def helper(turn: Turn) -> str:
@@ -305,7 +306,7 @@ def test_any_agent_is_served_and_nothing_else_reaches_stdout(world):
     assert (world.root / "stderr").read_text() == "from print\nfrom the descriptorfrom a child\n"
 
 
-@pytest.mark.parametrize("how", ["closes", "terminates"])
+@pytest.mark.parametrize("how", ["closes", pytest.param("terminates", marks=needs_signals)])
 def test_an_editor_that_leaves_cancels_the_turn(world, how):
     code = """
     import asyncio
