@@ -67,10 +67,10 @@ class SqliteLog:
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
 
-    async def read(self, session: str, start: int = 0) -> Sequence[Record]:
-        query = "SELECT body FROM records WHERE session = ? AND position >= ? ORDER BY position"
+    async def read(self, session: str, start: int = 0, *, limit: int = -1) -> Sequence[Record]:
+        query = "SELECT body FROM records WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
         return await self._call(
-            lambda: [decode_record(row[0]) for row in self._db.execute(query, (session, start))]
+            lambda: [decode_record(row[0]) for row in self._db.execute(query, (session, start, limit))]
         )
 
     async def length(self, session: str) -> int:

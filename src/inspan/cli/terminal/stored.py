@@ -24,6 +24,7 @@ from inspan.core.conversation.log import Journal, holding, subagent_prefix
 from inspan.errors import nearest
 from inspan.home import inspan_home
 from inspan.sessions import SqliteSessions
+from inspan.sessions.sqlite_log import SqliteLog
 
 _PIECE = 300_000  # Characters that are summarised at once. A model that overflows is given fewer.
 
@@ -45,9 +46,13 @@ async def latest(limit: int | None) -> tuple[list[Listed], int]:
 
 
 async def described(info: SessionInfo, sessions: Sessions) -> Listed:
-    prompts = [e.message.text for e in await sessions.events(info.id) if e.type == "turn.started"]
-    first = prompts[0].strip().partition("\n")[0] if prompts else ""
-    return Listed(info.id, datetime.fromtimestamp(round(info.updated_at)).astimezone(), len(prompts), first)
+    log = sessions.log
+    # Only an imported history comes before the first turn, and every record has its turn's number.
+    opening = await (log.read(info.id, limit=2) if isinstance(log, SqliteLog) else log.read(info.id))
+    prompt = next((each.message.text for each in opening if each.type == "turn.started"), "")
+    turns = max((each.turn for each in await log.read(info.id, info.length - 1)), default=0)
+    updated = datetime.fromtimestamp(round(info.updated_at)).astimezone()
+    return Listed(info.id, updated, turns, prompt.strip().partition("\n")[0])
 
 
 def rows_of(listed: list[Listed]) -> list[tuple[str, ...]]:
