@@ -154,6 +154,16 @@ def test_a_personal_guard_follows_into_a_worktree(world, dialect, shared):
     assert (worktree(world, "--detach", at="later") / ".inspan/plugins/g").exists()
 
 
+def test_a_personal_guard_in_an_ignored_folder_follows_too(world):
+    commit(write(world.project, {".gitignore": "mine\n"}))
+    world.market = world.project / "mine"
+    world.offer(g=guard("first"))
+    world.add("g@m", "--local", harness="claude")
+    tree, inherited = worktree(world, "--detach"), entry(world.project, ".claude/settings.local.json")
+    assert fate(tree, "first", inherited) == "denied"
+    world.run("status", cwd=tree)
+
+
 SECOND = {"type": "command", "command": "! grep -q second || { echo no second >&2; exit 2; }"}
 HOOKS = {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [SECOND]}]}}
 COMMITS = {

@@ -64,10 +64,11 @@ class LiveSources:
         return replace(declared_pin(name), digest=self._checkout.store.add(server_tree(project, name)))
 
     def hook_sources(self, pins: Mapping[str, Pin], plans: Mapping[str, "Planned"]) -> list[str]:
-        """The files through which a commit can bring or change a hook of the team's live plugins."""
+        """The files through which a commit can bring or change a hook of these plugins."""
         if DISPATCH not in plans:
             return []
-        personal = self._checkout.project.personal
+        project = self._checkout.project
+        personal = project.personal if project.vendor else ()  # There the list is committed.
         team = [name for name, pin in pins.items() if name not in personal and pin.source != DECLARED]
         return sorted(
             {each for name in team for each in self._sources(name, pins[name], plans[name].has_hooks)}

@@ -63,6 +63,19 @@ def test_a_fresh_clone_blocks_and_says_how_to_fix_it(cli, scratch):
     assert "inspan install" in turn.results[0]
 
 
+@pytest.mark.parametrize("cli", ["claude"], indirect=True)
+@pytest.mark.parametrize("committed", [False, True])
+def test_only_claudes_local_settings_reach_it_in_a_subdirectory_of_a_clone(cli, scratch, committed):
+    install(scratch, "guard@inspan")
+    write(scratch.project, {"below/file": ""})
+    if committed:
+        git(scratch.project, "add", "--force", ".claude/settings.local.json")
+    other = clone(scratch)
+    turn = other.run(cli, shell(cli, "touch harmless"), cwd="below")
+    assert ("inspan install" in turn.results[0]) == committed
+    assert other.inspan("install", "--trust")[0] == 0 and not git(other.project, "diff")
+
+
 def test_a_vendored_clone_obeys_the_whole_plugin_without_inspan(cli, scratch):
     label = cli.recipe.label
     tool = {
@@ -98,3 +111,14 @@ def test_a_vendored_clone_obeys_the_whole_plugin_without_inspan(cli, scratch):
         seen = json.loads(re.search(r'(?s)\{\s*"PLUGIN_ROOT".*\]\s*\}', turn.results[4])[0])
         assert seen["cwd"] == seen["PLUGIN_ROOT"] == f"{state}/plugins/flow"
     assert not git(other.project, "status", "--porcelain", "--", ".inspan")
+
+
+@pytest.mark.parametrize("cli", ["claude"], indirect=True)
+def test_a_personal_guard_follows_claude_into_a_worktree(cli, scratch):
+    commit(scratch.project)
+    install(scratch, "proof@proofs", "--local")
+    worktree = scratch.project.parent / "second"
+    git(scratch.project, "worktree", "add", "-q", worktree)
+    scratch.project = worktree
+    turn = scratch.run(cli, shell(cli, "touch harmless", "touch denied-by-exit"))
+    assert (worktree / "harmless").exists() and "the guard exited 3" in turn.results[1], turn.text

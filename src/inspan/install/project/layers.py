@@ -1,8 +1,11 @@
 """The team's files and one person's inspan.local.toml, read as one project and written back apart."""
 
+import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from msgspec import json
 from msgspec.structs import replace
 
 from inspan.errors import InspanError
@@ -31,18 +34,17 @@ class Layers:
         # A linked worktree without a local file has its main checkout's, until it changes something in it.
         self._main = None if scope.user else _main_checkout(scope)
         self._borrows = self._main is not None and self._bytes[scope.local_file] is None
-        owner = self._main if self._main and self._borrows else scope
-        self._local_file, local_lock = (
-            read_if_present(path) if self._borrows else self._bytes.get(path)
-            for path in (owner.local_file, owner.local_lock)
-        )
+        self._local_file, local_lock = self._bytes.get(scope.local_file), self._bytes.get(scope.local_lock)
+        if self._main and self._borrows:
+            self._local_file = _borrowed(self._main.local_file, self._main, scope)
+            local_lock = _borrowed(self._main.local_lock, self._main, scope)
         self.has_local = self._local_file is not None
         self.exists = self.has_local or self._bytes[scope.project_file] is not None
         self.warnings: list[str] = []
 
         self.shared_pins = parse_lock(self._bytes[scope.lock_file])
         self.shared = parse_project(self._bytes[scope.project_file], self.shared_pins)
-        self._local_pins = parse_lock(local_lock, scope.name_of(owner.local_lock))
+        self._local_pins = parse_lock(local_lock, scope.name_of(scope.local_lock))
         self._local = parse_project(self._local_file, self._local_pins, LOCAL_FILE)
 
         self.project = with_servers(self.shared, self.shared.servers)
@@ -142,6 +144,15 @@ def _main_checkout(scope: Scope) -> Scope | None:
         return None
     main = Scope(repository.folder.parent / repository.prefix.strip("/"), scope.home)
     return main if main.local_file.is_file() else None
+
+
+def _borrowed(file: Path, main: Scope, scope: Scope) -> bytes | None:
+    """An untracked marketplace is in the main checkout alone, so its relative path is made to lead there."""
+    data = read_if_present(file)
+    for source in re.findall(rb'= *"(\./[^"]+)"', data or b""):
+        if data and not (scope.root / (folder := os.fsdecode(source))).exists():
+            data = data.replace(b'"%s"' % source, json.encode((main.root / folder).as_posix()))
+    return data
 
 
 def package_of(server: str) -> str:
