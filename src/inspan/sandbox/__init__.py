@@ -1,8 +1,7 @@
 """Confines a command, with bubblewrap on Linux and Seatbelt on macOS. It needs only the standard library."""
 
 from .launch import ENDING_SECONDS, Sandbox, variables
-from .policy import PathRight, Policy
 from .survey import Survey
 from .sweep import Sweep
 
-__all__ = ["ENDING_SECONDS", "PathRight", "Policy", "Sandbox", "Survey", "Sweep", "variables"]
+__all__ = ["ENDING_SECONDS", "Sandbox", "Survey", "Sweep", "variables"]

@@ -262,6 +262,10 @@ def test_a_killed_agent_leaves_nothing_that_runs(world):
 async def test_a_protected_path_can_be_opened_by_name(world):
     commands = overwrite(".husky/pre-commit"), overwrite(".mcp.json")
     assert await failing(world.project, *commands, writable=[".husky"]) == [commands[1]]
+    await said(
+        world.project, overwrite("node_modules/kit/.mcp.json"), writable=["node_modules/kit/.mcp.json"]
+    )
+    assert world.has("node_modules/kit/.mcp.json")
 
 
 async def test_git_works_as_the_user_and_sees_no_placeholder(world):
