@@ -36,8 +36,8 @@ test-harnesses test-recordings test-local-model test-proxy test-cluster test-pub
 	$(BIN)/pytest -q $(WORKERS) tests/live/$(subst -,_,$(@:test-%=%))
 test-harnesses: WORKERS = -n 2 --dist worksteal
 
-test-windows:
-	tests/live/windows/run $(ARGS)
+test-windows: $(READY)
+	VENV=$(VENV) tests/live/windows/run $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)

@@ -17,6 +17,7 @@ from inspan.planning.hooks.launch import PYTHON_ARGUMENTS
 from inspan.testing import call
 from tests.hooks.test_entries import shell_call
 from tests.host.support import play
+from tests.world import plain_plugin
 
 
 def needed(program):
@@ -99,6 +100,29 @@ async def test_the_guard_judges_an_agent_in_python(world, monkeypatch):
     for path in (".env", "notes"):
         await play(world.project, call("write", path=path, content=""), packages=Packages())
     assert world.has("notes") and not world.has(".env")
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("", None),
+        ("import sys; sys.stderr.write('not here'); sys.exit(3)", "not here"),
+        ("raise KeyError", "KeyError"),
+        ("print('fine')", "not a decision"),
+        ("while True: print('y' * 999)", "printed more than"),
+        ("import time; time.sleep(60)", "timed out"),
+    ],
+)
+async def test_a_guard_in_python_that_objects_or_fails_denies(world, monkeypatch, script, said):
+    command = '"$INSPAN_PYTHON" -I -S "${PLUGIN_ROOT}/judge.py"'
+    handler = {"type": "command", "command": command, "timeout": 1 if "sleep" in script else 20}
+    hooks = {"hooks": {"PreToolUse": [{"effect": "deny", "hooks": [handler]}]}}
+    world.offer(kit=plain_plugin("kit") | {"hooks.json": hooks, "judge.py": script})
+    world.add("kit@m")
+    monkeypatch.setenv("PATH", str(world.root / "no-programs"))
+    _, [result] = await play(world.project, call("write", path="notes", content=""), packages=Packages())
+    assert world.has("notes") == (said is None)
+    assert said is None or said in result.text
 
 
 def test_what_a_handler_leaves_running_is_ended(tmp_path):
