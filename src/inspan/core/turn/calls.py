@@ -23,7 +23,7 @@ from inspan.core.tools.tool import Tool
 from inspan.core.turn.answer import validated
 from inspan.core.turn.decisions import denial
 from inspan.core.turn.delegation import CallSubagents, SubagentPaused, current_subagents, is_pause
-from inspan.core.turn.hooks import Allow, Approver, Ask, Deny, Hooks, Pause
+from inspan.core.turn.hooks import Allow, Approver, Ask, Deny, Hooks, Pause, hooks_of
 from inspan.core.turn.running import Turn, logger
 from inspan.errors import nearest
 
@@ -80,7 +80,7 @@ async def _answer(turn: Turn, call: ToolCall, held: bool) -> None:
         return await _correct(turn, call, f"The arguments are not a JSON object: {call.malformed[:200]}")
 
     # Giving the typed answer is not an action, so hooks have no say in it.
-    hooks = () if turn.is_answer(tool) else turn.setup.hooks
+    hooks = () if turn.is_answer(tool) else hooks_of(turn)
     changed = decision.arguments if decision else None
     if paused and changed is None:
         call = paused.call  # As it was shown, and so already rewritten.
@@ -207,7 +207,7 @@ def _ended(turn: Turn, tool: Tool | None, result: ToolResult) -> ToolEnded:
 
 async def cleared(turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
     """The result as the `after_call` hooks leave it."""
-    for hook in turn.setup.hooks:
+    for hook in hooks_of(turn):
         if (other := await hook.after_call(call, result, turn)) is not None:
             result = result_of(call, other)
     return result

@@ -1,6 +1,7 @@
 """How plugins and the host take part in a turn."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -110,3 +111,7 @@ class Hooks:
 
     def on_event(self, event: Event, turn: Turn) -> None:
         """Sees every event. It must not block."""
+
+
+def hooks_of(turn: Turn) -> Sequence[Hooks]:
+    return turn.setup.hooks

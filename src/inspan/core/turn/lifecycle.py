@@ -20,6 +20,7 @@ from inspan.core.tools.shapes import unquoted
 from inspan.core.turn.answer import answer_of
 from inspan.core.turn.calls import cleared
 from inspan.core.turn.decisions import decisions_of
+from inspan.core.turn.hooks import hooks_of
 from inspan.core.turn.running import Turn, TurnLoop, TurnResult, logger
 
 _CLOSING_SECONDS = 10
@@ -122,7 +123,7 @@ async def _starting(turn: Turn, message: UserMessage, key: str | None, resumable
     if repairs := turn.history.repairs(turn.session):
         await turn.journal.write(repairs)  # An earlier turn's, so this one's listeners are not told.
     own = message.text
-    for hooks in turn.setup.hooks:
+    for hooks in hooks_of(turn):
         message = await hooks.on_prompt(message, turn) or message
     refuse_empty(message)
     # Only a place, since a hook may have changed the words in order to keep them out of the log.

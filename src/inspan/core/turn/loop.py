@@ -13,6 +13,7 @@ from inspan.core.graph.plugin import Plugin, provides
 from inspan.core.model import TextDelta
 from inspan.core.turn.answer import answer_of
 from inspan.core.turn.calls import answer_calls
+from inspan.core.turn.hooks import hooks_of
 from inspan.core.turn.running import Turn, TurnLoop
 from inspan.core.turn.step import FINAL_STOPS, take_step
 
@@ -117,7 +118,7 @@ async def _correction(turn: Turn) -> Notice | None:
 
 async def _reason_to_go_on(turn: Turn) -> Notice | None:
     reasons = []
-    for hooks in turn.setup.hooks:
+    for hooks in hooks_of(turn):
         if (reason := await hooks.on_stop(turn)) and (hooks.insistent or not turn.state.prolonged):
             reasons.append(reason)
     if not reasons:

@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     import typing_extensions
     from typing_extensions import TypeForm
 
-    from inspan.core.turn.hooks import Hooks
-
     T = typing_extensions.TypeVar("T", default=None)
 else:
     T = TypeVar("T")
@@ -84,7 +82,7 @@ class TurnSetup(Struct, frozen=True, kw_only=True):
     unstored: tuple[str, ...]  # What a resume must be given again.
     subagent_listener: Listener | None
     listeners: Sequence[Listener]
-    hooks: Sequence["Hooks"]
+    hooks: Sequence[Any]  # `hooks_of` gives them with their type.
     delegate: Callable[..., Awaitable["TurnResult[Any]"]]
     parent: "Turn | None"
 

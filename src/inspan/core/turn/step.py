@@ -20,14 +20,14 @@ from inspan.core.model import (
     Withdrawn,
 )
 from inspan.core.turn.calls import offered_tools
-from inspan.core.turn.hooks import Deny, Hooks
+from inspan.core.turn.hooks import Deny, Hooks, hooks_of
 from inspan.core.turn.running import Memory, Turn
 
 FINAL_STOPS = ("refusal", "unfinished")  # They end the turn, and no call of that reply runs.
 
 
 async def take_step(turn: Turn) -> None:
-    guards = list(filter(_reviews_replies, turn.setup.hooks))
+    guards = list(filter(_reviews_replies, hooks_of(turn)))
     held: list[Delta] = []  # Nobody sees a reply before its guards have.
     with telemetry.span("engine.turn") as span:
         reply = await _ask(turn, held if guards else None)
@@ -66,7 +66,7 @@ async def _ask(turn: Turn, held: list[Delta] | None) -> ModelReply:
             output_schema=turn.output.schema if turn.output else None,
             tools_called=any(step.tool_calls for step in turn.state.steps),
         )
-        for hooks in turn.setup.hooks:
+        for hooks in hooks_of(turn):
             request = await hooks.rewrite_request(request, turn) or request
         try:
             try:
