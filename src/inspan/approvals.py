@@ -79,6 +79,11 @@ class Approvals:
         paths = self._records.glob(f"*/{kind}/[!.]*")
         return [_read(path) or "" for path in paths if path.parent.parent.name != self._token]
 
+    def files(self) -> list[Path]:
+        """All that the approvals rest on."""
+        record = self._records / str(self._token)
+        return [record / "owner.json", *record.glob("*/[!.]*"), *([self._site.marker] if self._site else [])]
+
     def put(self, kind: str, key: object, text: str = "") -> None:
         if self._site:
             self._mark(self._site)

@@ -9,6 +9,8 @@ import shutil
 
 import pytest
 
+from inspan.install.project.scope import Scope
+from inspan.install.settled import settled_plugins
 from tests.lacking import needs_fork
 from tests.world import commit, document, full_plugin, plain_plugin, snapshot, write
 
@@ -190,6 +192,8 @@ def test_random_histories_lose_nothing(world, seed):
         write(world.project, {".mcp.json": f'{text[: at + 1]}"{mark}": {{}},{text[at + 1 :]}'})
 
     for turn in range(40):
+        if settled_plugins(Scope(world.project, world.home / ".inspan")):
+            world.run("status")
         name, force = chance.choice(names), ["--force"] * (chance.random() < 0.15)
         now = snapshot(world.project)
         sources = {path: now[path] for path in OWN_FILES if not path.endswith(".json")}

@@ -104,7 +104,9 @@ def show_change(report: "Report", *, dry_run: bool) -> None:
                 say(f"{plugin.name} would need your approval:")
                 show_privileges(plugin.privileges)
     if not (changed or report.removed or report.written or report.deleted):
-        say(f"Nothing to do: {count(len(report.plugins), 'plugin')} installed.")
+        from inspan.install.settled import nothing_to_do
+
+        say(nothing_to_do(len(report.plugins)))
     elif not (changed or report.removed or dry_run):
         _show_paths(report, "wrote", "deleted")
     elif dry_run:

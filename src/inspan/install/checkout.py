@@ -222,9 +222,9 @@ class Checkout:
                 claims[name] = replace(claims[name], record=team.plans[name].record)
         package = cache(lambda name: self.load(project, name, pins[name]))
         planner = PlanCache(scope, target, inputs, package, claims, UsersNames(scope, package).has)
-        self.sources.restore(
-            {name: pins[name] for name in planner.unread() if not self.store.has(pins[name].digest)}
-        )
+        # inspan's own agent reads the store, so a plugin is not delivered while its tree is missing there.
+        needed = pins if self.options.purpose == "deliver" else planner.unread()
+        self.sources.restore({name: pins[name] for name in needed if not self.store.has(pins[name].digest)})
         planner.plan()
         return planner
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -62,10 +63,11 @@ def installed(scope: Scope, trust: Trust, *, confined: bool = False) -> tuple[li
         held = {name: source for name, source in live.items() if checkout.live.holds(source)}
         pins, store = {name: pins[name] for name in pins.keys() - live.keys()}, checkout.store
         pins |= checkout.live.read(project, held)
+    is_allowed = cache(lambda source: trust.allows(local_source(source, scope.project_file.parent)))
     for name, wanted in sorted(project.plugins.items()):
         pin = pins.get(name)
         sources = (pin.source, project.marketplaces.get(wanted.market, pin.source)) if pin else ()
-        allowed = all(trust.allows(local_source(each, scope.project_file.parent)) for each in sources)
+        allowed = all(map(is_allowed, sources))
         if pin is None or not allowed or (tree := store.get(pin.digest)) is None:
             missing.append(name)
             continue

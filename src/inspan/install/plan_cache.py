@@ -3,10 +3,8 @@
 The memory is outside the project because it says what needs approval, and a project's files prove nothing.
 """
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -16,6 +14,7 @@ from inspan.atomic import replace_file
 from inspan.harnesses.base.artifacts import Artifact, Entry, Folder, Generated, Link
 from inspan.harnesses.base.report import Capability
 from inspan.harnesses.base.target import Target
+from inspan.install.conditions import code_stamp, key_of
 from inspan.install.disk import read_if_present
 from inspan.install.project.scope import Scope
 from inspan.install.write.owned import ITSELF, Owned, fingerprint, link_fingerprint
@@ -76,21 +75,6 @@ def known_lock_files(home: Path) -> dict[Path, Path]:
     return {path: Path(memory.lock_file) for path, memory in memories.items() if memory}
 
 
-def _code_stamp() -> list[int]:
-    """Changes with any upgrade of inspan, even one from Git that keeps the version number."""
-    package = Path(__file__).parent.parent
-    stamp = []
-    for area in ("packages", "harnesses", "planning", "dispatcher", "install", "sandbox"):
-        for folder, folders, files in os.walk(package / area):
-            folders[:] = [name for name in folders if name != "__pycache__"]
-            stamp += [os.stat(f"{folder}/{name}").st_mtime_ns for name in files]
-    return sorted(stamp)
-
-
-def _key(*facts: object) -> str:
-    return sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
-
-
 class PlanCache:
     def __init__(
         self,
@@ -104,8 +88,8 @@ class PlanCache:
         """`inputs` holds, by plugin, all that decides what `load` returns for it."""
         self._scope, self.target, self._load = scope, target, load
         self._claims, self._user_has = claims, user_has
-        self._keys = {name: _key(facts) for name, facts in sorted(inputs.items())}
-        self._conditions = _key(target, _code_stamp())
+        self._keys = {name: key_of(facts) for name, facts in sorted(inputs.items())}
+        self._conditions = key_of(target, code_stamp())
         self._files: dict[str, dict[str, Mapping[str, File]]] = {}
 
         memory = _recall(_memory_path(scope))
@@ -181,7 +165,7 @@ class PlanCache:
 
     def _dispatch_key(self) -> str:
         """A hook may name a part of any plugin."""
-        return _key([self._keys[name] for name in self._hooked()], self._hooked(), self._names)
+        return key_of([self._keys[name] for name in self._hooked()], self._hooked(), self._names)
 
     def _plan(self, name: str) -> Planned:
         if name == DISPATCH:

@@ -22,6 +22,7 @@ from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.project.repository import EXCLUDE
 from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, exclusive_lock
 from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
+from inspan.install.settled import note_path, settle
 from inspan.install.sharing import (
     adopt_committed_hooks,
     adopt_unwanted_hooks,
@@ -67,6 +68,7 @@ class Sync:
         have every option that their servers require.
         """
         scope, options = self._scope, self._options
+        earlier_warnings = len(self._warnings)
         project, pins = Resolver(self._checkout, project, refresh).resolve()
         self._checkout.check_frozen(self._locked.keys() - pins.keys())
         project = with_choices(self._checkout, project, pins, added, assignments or {})
@@ -78,7 +80,7 @@ class Sync:
             planner = self._checkout.plan(project, pins, harnesses_of(scope, project.harnesses))
         project = self._with_windows(project, pins, planner)
         named = self._with_names(project, pins, planner)
-        self._warnings += self._changed_names(named)
+        self._warnings += (renamings := self._changed_names(named))
         places = Places(scope)
         receipts = load_receipts(scope.state, places)
         self._refuse_broken_guards(project, refresh, pins, planner, receipts)
@@ -127,6 +129,11 @@ class Sync:
                 report.in_step &= not (pending or edited)
             else:
                 report.backups = self._write(planner, places, receipts, changes, report.plugins)
+                has_warned = len(self._warnings) > earlier_warnings + len(renamings)
+                if pins and not (live or has_warned or changes.conflicts) and self._is_plain(project):
+                    settle(self._checkout, project, planner.target, places, changes)
+                else:
+                    note_path(scope.home, scope.id).unlink(missing_ok=True)
         if pins and report.written and project.harnesses is None and len(report.harnesses) == 1:
             report.warnings.append(
                 "no harness was found on this machine, so only inspan's own agent has the plugins; "
@@ -140,6 +147,12 @@ class Sync:
             else:
                 report.warnings += [f"{each.what}; {each.fix}" for each in lost]
         return report
+
+    def _is_plain(self, project: Project) -> bool:
+        """Whether the next `install` would go by no more than `settle` notes."""
+        is_personal = self._checkout.layers.has_local or project.personal or project.personal_harnesses
+        is_special = self._scope.user or project.vendor or self._checkout.policy.binds
+        return self._options.migrate and not (is_personal or is_special)
 
     def _refuse_broken_guards(
         self,

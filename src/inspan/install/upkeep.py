@@ -19,6 +19,7 @@ from inspan.install.project.lock import parse_lock
 from inspan.install.project.repository import Repository
 from inspan.install.project.scope import LOCAL_LOCK, Scope
 from inspan.install.report import Report
+from inspan.install.settled import note_path
 from inspan.install.sources.markets import last_fetched_commits
 from inspan.install.sources.store import Store
 from inspan.install.write.receipts import RECEIPTS, Receipts, read_receipts
@@ -106,7 +107,8 @@ def _missing_programs(checkout: Checkout, report: Report) -> list[Diagnosis]:
 def prune(home: Path, *, dry_run: bool) -> tuple[int, int]:
     """Remove the trees and fetched commits that no known project pins. Returns how many, and their bytes."""
     store = Store(home)
-    pinned, forgotten = last_fetched_commits(home), []
+    pinned = last_fetched_commits(home)
+    forgotten: list[Path] = []
     for memory, lock_file in known_lock_files(home).items():
         try:
             pins = parse_lock(read_if_present(lock_file.parent / LOCAL_LOCK), LOCAL_LOCK)
@@ -119,7 +121,7 @@ def prune(home: Path, *, dry_run: bool) -> tuple[int, int]:
             pinned |= {store.path_of(digest).name for digest in receipts.plugins.values()}
         pinned |= {pin.commit for pin in pins.values() if pin.commit}
         if not pins:
-            forgotten.append(memory)
+            forgotten += filter(Path.exists, (memory, note_path(home, memory.name)))
 
     caches = (store.folder, home / "trees", home / "cache" / "git")
     unused = [path for cache in caches for path in cache.glob("[!.]*") if path.name not in pinned]

@@ -141,10 +141,14 @@ def load_policy(scope: Scope) -> Policies:
     return policies
 
 
+def policy_paths(home: Path) -> tuple[Path, Path]:
+    return MACHINE / POLICY_FILE, home / POLICY_FILE
+
+
 def load_users_policy(home: Path) -> Policies:
     """What binds outside any project."""
     policies = Policies()
-    for path in (MACHINE / POLICY_FILE, home / POLICY_FILE):
+    for path in policy_paths(home):
         try:
             os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):

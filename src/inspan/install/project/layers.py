@@ -30,20 +30,23 @@ class Layers:
         self._scope = scope
         paths = [scope.project_file, scope.lock_file]
         paths += [] if scope.user else [scope.local_file, scope.local_lock]
-        self._bytes = {path: read_if_present(path) for path in paths}
+        self.contents = {path: read_if_present(path) for path in paths}
         # A linked worktree without a local file has its main checkout's, until it changes something in it.
         self._main = None if scope.user else _main_checkout(scope)
-        self._borrows = self._main is not None and self._bytes[scope.local_file] is None
-        self._local_file, local_lock = self._bytes.get(scope.local_file), self._bytes.get(scope.local_lock)
+        self._borrows = self._main is not None and self.contents[scope.local_file] is None
+        self._local_file, local_lock = (
+            self.contents.get(scope.local_file),
+            self.contents.get(scope.local_lock),
+        )
         if self._main and self._borrows:
             self._local_file = _borrowed(self._main.local_file, self._main, scope)
             local_lock = _borrowed(self._main.local_lock, self._main, scope)
         self.has_local = self._local_file is not None
-        self.exists = self.has_local or self._bytes[scope.project_file] is not None
+        self.exists = self.has_local or self.contents[scope.project_file] is not None
         self.warnings: list[str] = []
 
-        self.shared_pins = parse_lock(self._bytes[scope.lock_file])
-        self.shared = parse_project(self._bytes[scope.project_file], self.shared_pins)
+        self.shared_pins = parse_lock(self.contents[scope.lock_file])
+        self.shared = parse_project(self.contents[scope.project_file], self.shared_pins)
         self._local_pins = parse_lock(local_lock, scope.name_of(scope.local_lock))
         self._local = parse_project(self._local_file, self._local_pins, LOCAL_FILE)
 
@@ -82,7 +85,7 @@ class Layers:
         """Each file that must change, before and after; and `edit_project`'s keys for the project file."""
         scope, team = self._scope, shared_part(project, pins)
         shared = self._as_shared_file(team)
-        data = self._bytes[scope.project_file]
+        data = self.contents[scope.project_file]
         data = migrate_project(data, self.shared) if migrate else data
         after: dict[Path, bytes | None] = {}
         after[scope.project_file], added = edit_project(data, self.shared, shared, added)
@@ -101,7 +104,7 @@ class Layers:
             if data != self._local_file or digests[0] - digests[1]:
                 after[scope.local_file] = data or (b"" if self._main else None)
         return [
-            (path, self._bytes[path], data) for path, data in after.items() if data != self._bytes[path]
+            (path, self.contents[path], data) for path, data in after.items() if data != self.contents[path]
         ], added
 
     def _as_shared_file(self, team: Project) -> Project:
@@ -142,7 +145,7 @@ def _main_checkout(scope: Scope) -> Scope | None:
     repository = Repository.around(scope.root)
     if not (repository and repository.worktree):
         return None
-    main = Scope(repository.folder.parent / repository.prefix.strip("/"), scope.home)
+    main = Scope(repository.main_folder, scope.home)
     return main if main.local_file.is_file() else None
 
 

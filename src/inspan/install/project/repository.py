@@ -39,6 +39,11 @@ class Repository(Struct, frozen=True):
         return cls(Path(os.path.normpath(folder)), f"{prefix}/", worktree)
 
     @property
+    def main_folder(self) -> Path:
+        """The project's folder in the checkout that holds the Git folder."""
+        return self.folder.parent / self.prefix.strip("/")
+
+    @property
     def exclude_file(self) -> Path:
         return self.folder / "info" / "exclude"
 

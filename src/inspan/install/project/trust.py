@@ -149,6 +149,9 @@ class Trust:
                 os.rename(data / _DataFolder.parse(kept).name, data / self._free_name())
         self._kept.release()
 
+    def files(self) -> list[Path]:
+        return self._kept.files()
+
     def is_in_use(self) -> bool:
         """Whether some project of the repository, in any worktree, has plugins."""
         return bool(self._kept.all("project"))

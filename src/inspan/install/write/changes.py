@@ -13,7 +13,7 @@ from inspan.install.disk import read_if_present
 from inspan.install.plan_cache import DISPATCH, Planned
 from inspan.install.project.repository import EXCLUDE, Repository
 from inspan.install.project.scope import Scope
-from inspan.install.write.owned import Comparison, Owned, Stamp, compare, untouched, within
+from inspan.install.write.owned import Comparison, Owned, Stamp, are_untouched, compare, within
 from inspan.install.write.places import Places
 from inspan.install.write.receipts import Receipts, holders
 
@@ -93,6 +93,8 @@ class Changes(Struct):
     rewrites: list[Rewrite] = []
     backups: dict[str, str] = {}
     """The places of what `--force` overwrites, by name."""
+    read: dict[str, bytes | None] = {}
+    """The shared files as they were found, by path."""
     conflicts: list[Conflict] = []
     warnings: list[str] = []
 
@@ -165,7 +167,8 @@ class Differ:
                 continue
             claimed.add(place)
             stamps = had[place][1] if place in had else {}
-            if not self._thorough and untouched(place, owned.files, stamps):
+            is_current = owned.files == {name: stamp.fingerprint for name, stamp in stamps.items()}
+            if is_current and not self._thorough and are_untouched(place, stamps):
                 changes.receipts.owned[owned.path] = stamps
                 continue
             comparison = self._compare(plugin, plan, owned, place, stamps)
@@ -288,7 +291,7 @@ class Differ:
         if borrow:  # Several plugins may want one setting, and it came with the clone if an earlier one does.
             borrow -= {entry_id(entry) for plugin, entry in entries if plugin not in self._new_plugins}
         borrow.update(self._old.borrowed.get(name, ()))
-        before = read_if_present(place)
+        before = changes.read[place] = read_if_present(place)
         # Our part of the exclude file outlives its receipt in a `git clean`, and other worktrees shorten it.
         reclaim = name == EXCLUDE and (receipt is None or self._excludes_only_ours(before))
         want = [entry for _, entry in entries]

@@ -100,15 +100,15 @@ def folders_above(name: str) -> Iterator[str]:
         yield name
 
 
-def untouched(path: str, want: Mapping[str, str], had: Mapping[str, Stamp]) -> bool:
-    """Whether plan and receipt agree and nothing has touched the files, found without reading them."""
+def are_untouched(path: str, stamps: Mapping[str, Stamp]) -> bool:
+    """Whether nothing has touched a thing's files, found without reading them."""
     try:
-        return len(want) == len(had) and all(
-            want.get(name) == stamp.fingerprint and signature(os.lstat(within(path, name))) == stamp.signature
-            for name, stamp in had.items()
-        )
+        for name, stamp in stamps.items():
+            if signature(os.lstat(within(path, name))) != stamp.signature:
+                return False
     except OSError:
         return False
+    return True
 
 
 def scan(path: str, read: Container[str]) -> tuple[dict[str, str], list[str]]:
