@@ -60,7 +60,7 @@ def generate(
 
 def local_plugins(root: Path) -> list[Package]:
     return [
-        read_package(entry.name, read_tree(folder_of(root, entry.source), entry.declared))
+        read_package(entry.name, read_tree(folder_of(root.resolve(), entry.source), entry.declared))
         for entry in read_marketplace(root).entries.values()
         if isinstance(entry.source, str) and not entry.problem
     ]

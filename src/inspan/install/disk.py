@@ -2,6 +2,7 @@
 
 import os
 import stat
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,7 +40,7 @@ def checksum_if_present(path: str | Path) -> str | None:
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise _not_plain(path)
-        return checksum(iter(lambda: os.read(descriptor, CHUNK), b""))
+        return checksum(iter(partial(os.read, descriptor, CHUNK), b""))
     finally:
         os.close(descriptor)
 

@@ -107,30 +107,36 @@ def harnesses_of(scope: Scope, listed: Collection[str] | None) -> Collection[str
     if listed is not None:
         return listed
     found = detect()
-    others = [path for path, name in HOOK_FILES.items() if name not in found]
-    return found + [HOOK_FILES[path] for path in _committed_entries(scope, others)]
+    others = _starting_the_dispatcher(scope, [path for path, name in HOOK_FILES.items() if name not in found])
+    return found + [HOOK_FILES[path] for path in others if _is_committed(scope, path)]
 
 
-def _committed_entries(scope: Scope, paths: Iterable[str]) -> dict[str, bytes]:
-    """Those of the files that start the dispatcher, and that Git tracks."""
+def _starting_the_dispatcher(scope: Scope, paths: Iterable[str]) -> dict[str, bytes]:
     files = {path: read_if_present(scope.root / path) or b"" for path in paths if not scope.user}
-    files = {path: data for path, data in files.items() if _DISPATCHER.encode() in data}
-    repository = Repository.around(scope.root) if files else None
-    return {path: files[path] for path in files if repository and repository.tracks(scope.root / path)}
+    return {path: data for path, data in files.items() if _DISPATCHER.encode() in data}
+
+
+def _is_committed(scope: Scope, path: str) -> bool:
+    repository = Repository.around(scope.root)
+    return repository is not None and repository.tracks(scope.root / path)
 
 
 def adopt_unwanted_hooks(scope: Scope, places: Places, receipts: Receipts, plan: Planned | None) -> None:
     """Take over committed entries that no plan wants. With no dispatcher behind them they block for good."""
     wanted = {*(each.path for each in plan.owned), *(each.path for each in plan.entries)} if plan else set()
-    owned: list[Owned] = []
-    entries: list[Entry] = []
-    for path, data in _committed_entries(scope, HOOK_FILES.keys() - wanted - receipts.owned.keys()).items():
+    unwanted = _starting_the_dispatcher(scope, HOOK_FILES.keys() - wanted - receipts.owned.keys())
+    for path, data in unwanted.items():
+        from inspan.install.edits.reconcile import entry_id
+
+        owned, entries = [], []
         if Path(path).stem == "inspan":
-            owned.append(Owned(path, None, {ITSELF: fingerprint(checksum([data]))}))
+            owned = [Owned(path, None, {ITSELF: fingerprint(checksum([data]))})]
         else:
-            entries += _other_entries(scope.root / path, path, [Key(path=path, key=("inspan",), value=None)])
-    if owned or entries:
-        adopt(receipts, places, owned, entries)
+            known = receipts.shared[path].entries if path in receipts.shared else {}
+            found = _other_entries(scope.root / path, path, [Key(path=path, key=("inspan",), value=None)])
+            entries = [entry for entry in found if entry_id(entry) not in known]
+        if (owned or entries) and _is_committed(scope, path):
+            adopt(receipts, places, owned, entries)
 
 
 def _other_entries(file: Path, path: str, wanted: list[Key | Item]) -> Iterator[Entry]:

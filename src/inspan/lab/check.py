@@ -110,7 +110,8 @@ class _Checker:
     def _entry(self, entry: MarketEntry, folder: str, place: tuple[str, int]) -> None:
         """`place` is the file and line of the entry, for faults in what it declares."""
         try:
-            tree = read_tree(folder_of(self.root, folder), entry.declared, self._ignored, market=self.root)
+            root = self.root.resolve()
+            tree = read_tree(folder_of(root, folder), entry.declared, self._ignored, market=root)
             package = read_package(entry.name, tree)
         except BadManifest as error:
             self.add([error.note], folder)

@@ -37,7 +37,8 @@ def hidden_notes(package: Package) -> list[Note]:
         *((part.file, part.line, part) for part in package.components if _may_have_escapes(package, part)),
     ]
     for path, line, value in values:
-        if path not in found and (first := next(hidden_lines("\n".join(_texts(value))), None)):
+        text = "" if path in found else "\n".join(_texts(value))
+        if text and (first := next(hidden_lines(text), None)):
             found[path] = [(line, first[1])]
     return [_note(package, path, line, what) for path, lines in found.items() for line, what in lines]
 

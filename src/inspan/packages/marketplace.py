@@ -76,9 +76,9 @@ def unlisted_skills(root: Path, market: Marketplace) -> dict[str, MarketEntry]:
     return {name: entry for name, entry in entries.items() if not (market.lists(name) or entry.is_bundle)}
 
 
-def folder_of(root: str | os.PathLike[str], relative: str) -> Path:
-    """A plugin's folder in a marketplace or a repository, proven to lie inside it once links are followed."""
-    folder = _inside(Path(os.path.realpath(root)), relative)
+def folder_of(root: Path, relative: str) -> Path:
+    """A plugin's real folder, proven to lie inside `root`, the real path of a marketplace or a repository."""
+    folder = _inside(root, relative)
     if folder is None or not folder.is_dir():
         fault = "leaves" if folder is None else "is not a folder of"
         raise InspanError(

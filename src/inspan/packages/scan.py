@@ -20,12 +20,11 @@ def read_tree(
     ignored: Container[str] = (),
     market: str | os.PathLike[str] | None = None,
 ) -> Tree:
-    """Every file under `root`, but for the real paths in `ignored`. Links may lead anywhere in `market`.
+    """Every file under `root`, but for those in `ignored`. Links may lead anywhere in `market`.
 
-    The limits are checked before any content is read.
+    Those two are real paths. The limits are checked before any content is read.
     """
-    root = os.path.realpath(root)
-    outer = None if market is None else os.path.realpath(market)
+    root, outer = os.path.realpath(root), None if market is None else os.fspath(market)
     files, room = {}, limits.PLUGIN_BYTES_IN_MEMORY
     try:
         found, left_out = _survey(root, outer or root, ignored)

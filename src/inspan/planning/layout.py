@@ -78,7 +78,7 @@ class Layout:
         given = {part.file for part in (*package.skills, *package.agents)}
         given.update(path for folder in skill_folders for path in package.tree.under(folder))
         rest = package.tree.files.keys() - given
-        has_more = any(posixpath.basename(path) != "plugin.json" for path in rest)
+        has_more = any(posixpath.basename(path) != "plugin.json" and path != "README.md" for path in rest)
         return not (has_more or self._target.vendored) and self._is_only_read
 
     def is_linked(self, skill: Skill) -> bool:

@@ -203,7 +203,7 @@ class Opener:
                 name = Path(place.public_url.replace(":", "/")).name.removesuffix(".git")
             if folder not in self._opened:
                 self._opened[folder] = read_marketplace(folder, name)
-            markets[key] = Market(folder, commit, self._opened[folder])
+            markets[key] = Market(folder.resolve(), commit, self._opened[folder])
         return [markets[key] for key in wanted]
 
     def fetch(

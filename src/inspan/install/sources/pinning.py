@@ -1,7 +1,6 @@
 """From a plugin's name to its bytes: pin it at its source, or get back exactly what a pin names."""
 
 from collections.abc import Collection, Container, Mapping
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +25,6 @@ class Sources:
         self.places: dict[str, tuple[Path, Path]] = {}
         """Where each plugin was last read: its folder, and its marketplace's manifest."""
         self._ignored_by_root: dict[Path, Container[str]] = {}
-        self._real = cache(Path.resolve)
 
     def pin(
         self, sources: Mapping[str, str], *, refresh: bool, optional: Collection[str] = ()
@@ -139,11 +137,12 @@ class Sources:
         for name, entry in entries.items():
             source, checkout = pins[name].source, checkouts.get(name)
             try:
-                root = checkout.path if checkout else markets[name].folder
+                root = checkout.path.resolve() if checkout else markets[name].folder
+                folder = _folder_of(root, entry)
                 is_local = not (checkout or markets[name].commit or source == BUNDLED)
-                tree = self._read(root, entry, is_local=is_local, is_alone=len(entries) == 1)
+                tree = self._read(root, folder, entry, is_local=is_local, is_alone=len(entries) == 1)
                 if is_local:
-                    self.places[name] = _folder_of(root, entry), root / (listings[name].manifest or ".")
+                    self.places[name] = folder, root / (listings[name].manifest or ".")
                 if pins[name].digest and digest_of(tree) != pins[name].digest:
                     former = self._read_as_before(root, markets[name].catalog.former.get(name, entry))
                     tree = former if former and digest_of(former) == pins[name].digest else tree
@@ -160,11 +159,10 @@ class Sources:
             )
         return found
 
-    def _read(self, root: Path, entry: MarketEntry, *, is_local: bool, is_alone: bool) -> Tree:
+    def _read(self, root: Path, folder: Path, entry: MarketEntry, *, is_local: bool, is_alone: bool) -> Tree:
         from inspan.install.sources.committed import as_committed, as_fetched
         from inspan.packages.scan import read_tree
 
-        folder, root = _folder_of(root, entry), self._real(root)
         ignored: Container[str] = ()
         if top := git_root(folder) if is_local else None:
             root = top if top.is_relative_to(root) else root
