@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from inspan.atomic import replace_file
+from inspan.atomic import remove_tree, replace_file
 from inspan.dispatcher.git_root import git_root as find_git_root
 from inspan.home import IGNORE_ITSELF
 
@@ -99,11 +99,10 @@ class Approvals:
         """Forget the repository and take our token out, unless a project or a workspace still needs it."""
         if not self._site or self._paths("project") or self._paths("workspace"):
             return
-        from shutil import rmtree
-
         self._unmark(self._site)
         if self._token:
-            rmtree(self._records / self._token, ignore_errors=True)
+            with suppress(OSError):
+                remove_tree(str(self._records / self._token))
         self._token = None
 
     def _path(self, kind: str, key: object) -> Path:

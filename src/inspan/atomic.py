@@ -1,4 +1,4 @@
-"""Replace a file whole or not at all."""
+"""Replace a file whole or not at all, and remove one."""
 
 import os
 import stat
@@ -43,6 +43,18 @@ def move_over(source: str | Path, target: str | Path) -> None:
         except PermissionError:
             time.sleep(seconds)
     return os.replace(source, target)
+
+
+def remove_tree(path: str) -> None:
+    """Whatever is there, following no link. Importing `shutil` would cost a command more than this."""
+    try:
+        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+    except FileNotFoundError:
+        return
+    if is_folder:
+        for name in os.listdir(path):
+            remove_tree(f"{path}/{name}")
+    (os.rmdir if is_folder else os.unlink)(path)
 
 
 def _mode_of(path: Path) -> int | None:

@@ -1,9 +1,11 @@
 """A local plugin is locked as a teammate's clone has it."""
 
+import os
 import shutil
 
 import pytest
 
+from tests.lacking import needs_links
 from tests.world import commit, git, plain_plugin, write
 
 KIT = plain_plugin("kit") | {".env": "KEY=1\n", "skills/x/cache/a": "a"}
@@ -87,3 +89,14 @@ def test_an_author_tries_what_others_will_get(world, command, folder):
     ]
     commit(write(world.market, {".gitignore": "draft/\n"}))
     assert "Git ignores it" in world.run(*arguments, code=None).text
+
+
+@needs_links
+def test_a_lone_plugin_takes_no_ignored_file_through_a_link(world):
+    world.offer(a=plain_plugin("a"))
+    write(world.market, {".gitignore": "secret\n", "secret": "Private.", "public": "Public."})
+    for name in ("secret", "public"):
+        (world.market / f"plugins/a/skills/x/{name}.md").symlink_to(world.market / name)
+    commit(world.market)
+    world.add("a@m")
+    assert sorted(os.listdir(world.project / ".agents/skills/x")) == ["SKILL.md", "public.md"]

@@ -192,3 +192,11 @@ def test_a_checkout_of_the_first_release_loses_nothing(world, first_release, edi
     world.run("status")
     world.run("remove", "--all")
     assert edited or snapshot(world.project) == before
+
+
+def test_a_plugin_whose_scripts_stay_in_their_skill_is_written_once(world):
+    files = {"skills/work/SKILL.md": document("work"), "skills/work/scripts/own.py": "print('FOUND')"}
+    world.offer(kit=vendor("kit", files | {"README.md": "For people."}))
+    world.add("kit@m")
+    assert output(world.project, sys.executable, ".agents/skills/work/scripts/own.py") == "FOUND"
+    assert not (world.project / ".inspan/plugins").exists()

@@ -112,7 +112,8 @@ class Sync:
             if not options.dry_run:
                 if places.repository:  # Its worktrees share the exclude file and the approvals.
                     held.enter_context(exclusive_lock(scope.home, "repository", places.repository.folder))
-                _take_harness_locks(held, planner, receipts)
+                if scope.user:
+                    _take_harness_locks(held, planner, receipts)
             changes = self._checkout.diff(planner, places, receipts)
             self._record(project, named, places, changes)
             if not scope.user:
@@ -386,11 +387,9 @@ class Sync:
 
 
 def _take_harness_locks(held: ExitStack, planner: PlanCache, receipts: Receipts) -> None:
-    wanted = {entry.path for plan in planner.plans.values() for entry in plan.entries}
-    files = {*wanted, *receipts.shared}
-    # A file that no plan wants any more may belong to a harness that is no longer selected.
-    names = planner.target.harnesses if files <= {*wanted, EXCLUDE} else HARNESSES
-    for name in names:
+    """Of every harness, since a file that no plan wants any more may belong to one that is not selected."""
+    files = {entry.path for plan in planner.plans.values() for entry in plan.entries} | receipts.shared.keys()
+    for name in HARNESSES:
         held.enter_context(load(name).lock(Path(planner.target.root), files))
 
 

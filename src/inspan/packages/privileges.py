@@ -157,7 +157,7 @@ def _pages(package: Package, skill: Skill) -> Iterator[Markdown]:
 
 
 def _skill_claims(page: Markdown, skill: Skill) -> Iterator[tuple[str, str]]:
-    if has(page.body, "!`", "!") or has(page.body, "```!", "!"):
+    if has(page.body, "!`", by="!") or has(page.body, "```!", by="!"):
         for command in re.findall(_INLINE_COMMAND, page.body) + re.findall(_COMMAND_BLOCK, page.body, re.S):
             yield "runs", command.strip()
         for stray in re.findall(_STRAY_COMMAND, page.body):
@@ -165,7 +165,7 @@ def _skill_claims(page: Markdown, skill: Skill) -> Iterator[tuple[str, str]]:
     if template := skill.template:
         spans = (span for span in injections(template) if template[span[0]] == "!")
         yield from (("runs", template[start + 2 : end - 1]) for start, end in spans)
-    elif not skill.model_invocable and has(page.body, "!{", "!"):
+    elif not skill.model_invocable and has(page.body, "!{", by="!"):
         yield from (("runs", command) for command in re.findall(_GEMINI_COMMANDS, page.body))
     if tools := tool_list(page.fields.get("allowed-tools")):
         yield "may use without asking", ", ".join(tools)

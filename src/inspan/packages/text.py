@@ -30,12 +30,15 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def has(text: AnyStr, word: AnyStr, rare: AnyStr) -> bool:
-    """`word in text`, by way of one `rare` character of the word: one character is found 20 times faster."""
-    offset = word.index(rare)
-    at = text.find(rare, offset)
-    while at >= 0 and not text.startswith(word, at - offset):
-        at = text.find(rare, at + 1)
+def has(text: AnyStr, *words: AnyStr, by: AnyStr) -> bool:
+    """Whether any of the words is in a text, found `by` a rare character that each has at the same place.
+
+    Python finds one character some 20 times faster than several.
+    """
+    offset = words[0].index(by)
+    at = text.find(by, offset)
+    while at >= 0 and not text.startswith(words, at - offset):
+        at = text.find(by, at + 1)
     return at >= 0
 
 

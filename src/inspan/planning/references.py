@@ -8,7 +8,7 @@ from functools import cached_property
 from inspan.harnesses.base.target import SKILLS, Target
 from inspan.packages.model import Package
 from inspan.packages.names import MAX_NAME
-from inspan.packages.text import run_start
+from inspan.packages.text import has, run_start
 from inspan.packages.tree import File
 from inspan.planning.mentions import bare_mentions
 from inspan.planning.naming import Named, Names
@@ -26,7 +26,11 @@ _VARIABLE = (
     rb"\$(\{)?(?:CLAUDE_|CURSOR_|COPILOT_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR|extensionPath)"
     rb"""(?(1)\}|\b)(?="?(/[\w./@+-]*)?)"""
 )
-_IN_VARIABLES = (b"PLUGIN_", b"SKILL_DIR", b"extensionPath")
+_VARIABLE_STARTS = [
+    sign + start
+    for sign in (b"$", b"${")
+    for start in (b"CLAUDE_", b"CURSOR_", b"COPILOT_", b"PLUGIN_", b"ext")
+]
 
 # This one is tried at every byte, so it runs only for a plugin that has a nested SKILL.md.
 _SKILL_FILE = rb"(?<![\w./@+}-])(?:\$\{?CLAUDE_SKILL_DIR\}?/)?(?!\.\./)([\w./@+-]*SKILL\.md)"
@@ -102,7 +106,7 @@ class References:
         text = self._rename(self._rename_bare(text) if self._renamed else text)
         if self._tools and b"mcp__" in text:
             text = re.sub(_SERVER, lambda found: self._tools.get(found[0], found[0]), text)
-        if b"$" in text and any(word in text for word in _IN_VARIABLES):
+        if has(text, *_VARIABLE_STARTS, by=b"$"):
             text = re.sub(_VARIABLE, lambda found: self._variable(found, place, shared), text)
         return text
 

@@ -66,16 +66,16 @@ def features_of(skill: Skill) -> list[str]:
     body = skill.body
     used = {
         "model-only": not skill.user_invocable,
-        "arguments": has(body, "$ARGUMENTS", "$"),
-        "commands": has(body, "!`", "!") and re.search(_COMMAND, body),
+        "arguments": has(body, "$ARGUMENTS", by="$"),
+        "commands": has(body, "!`", by="!") and re.search(_COMMAND, body),
         "positions": positions(skill),
-        "command-blocks": has(body, "```!", "!"),
+        "command-blocks": has(body, "```!", by="!"),
         "files": skill.is_command and "@" in body and _names_a_file(body),
-        "variables": has(body, "${CLAUDE_", "$") and re.search(_VARIABLE, body),
+        "variables": has(body, "${CLAUDE_", by="$") and re.search(_VARIABLE, body),
         "template": skill.template and any(injections(skill.template)),
         "agent": skill.frontmatter.get("subtask")
         or (skill.file.endswith(".prompt.md") and skill.frontmatter.keys() & {"agent", "mode", "tools"}),
-        "inputs": skill.is_command and has(body, "${input:", "$"),
+        "inputs": skill.is_command and has(body, "${input:", by="$"),
         "allowed-tools": skill.allowed_tools,
         "hooks": skill.frontmatter.get("hooks"),
         "context": skill.frontmatter.get("context") == "fork",

@@ -203,7 +203,7 @@ class Harness:
 
     @classmethod
     def lock(cls, root: Path, shared_files: Collection[str]) -> AbstractContextManager[None]:
-        """Held while these files are read and written, where the harness has a lock on one of them."""
+        """Held while these files of the user's home are read and written, where it has a lock on one."""
         return nullcontext()
 
     @classmethod

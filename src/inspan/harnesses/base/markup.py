@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from msgspec.json import encode
 
+from inspan.packages.text import has
+
 _PLAIN = re.compile(r"[A-Za-z][\w ,.()/;+'-]*[\w.)]", re.ASCII)
 _NOT_TEXT = frozenset(("true", "false", "null", "yes", "no", "on", "off"))
 # What JSON leaves raw but YAML refuses or folds; and `---`, at which some readers end the frontmatter.
@@ -49,7 +51,8 @@ def _yaml(value: object) -> str:
 
 def _toml(value: str | bytes) -> bytes:
     if isinstance(value, bytes):
-        if b"''" not in value and value[-1:] != b"'" and len(value.translate(None, _CONTROLS)) == len(value):
+        has_controls = len(value.translate(None, _CONTROLS)) < len(value)
+        if not (has_controls or has(value, b"''", by=b"'") or value.endswith(b"'")):
             return b"'''\n%b'''" % value
         value = value.decode()
     return toml_string(value).encode()

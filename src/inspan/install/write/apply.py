@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from inspan.atomic import move_over
+from inspan.atomic import move_over, remove_tree
 from inspan.errors import InspanError
 from inspan.home import IGNORE_ITSELF
 from inspan.install.disk import read_if_present
@@ -48,11 +48,11 @@ def recover(scope: Scope, places: Places) -> None:
     if (staging / RECEIPTS).exists():
         receipts = load_receipts(scope.state, places)
         _remove_crossings(scope, places, receipts)
-        _remove(str(staging / "settled"))
+        remove_tree(str(staging / "settled"))
         _create(str(staging / "settled"), [encode_receipts(receipts)], durable=True)
         move_over(staging / "settled", scope.state / RECEIPTS)
         os.unlink(staging / RECEIPTS)
-    _remove(str(staging))
+    remove_tree(str(staging))
 
 
 def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) -> Path | None:
@@ -65,7 +65,7 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     except BaseException:
         with suppress(OSError):
             (staging / RECEIPTS).unlink(missing_ok=True)
-            _remove(str(staging))
+            remove_tree(str(staging))
             tidy(scope)
         raise
 
@@ -93,7 +93,7 @@ def apply(scope: Scope, places: Places, changes: Changes, contents: Contents) ->
     move_over(staging / RECEIPTS, scope.state / RECEIPTS)
     if not (changes.receipts.plugins or changes.receipts.owned or changes.receipts.shared):
         os.unlink(scope.state / RECEIPTS)
-    _remove(str(staging))
+    remove_tree(str(staging))
     return backups
 
 
@@ -242,7 +242,7 @@ def _move(staged: str, place: str) -> None:
         else:
             copy2(staged, crossing, follow_symlinks=False)
         move_over(crossing, place)
-        _remove(staged)
+        remove_tree(staged)
 
 
 def _crossing(place: str) -> str:
@@ -255,7 +255,7 @@ def _remove_crossings(scope: Scope, places: Places, receipts: Receipts) -> None:
     ours = {*receipts.owned, *receipts.folders}
     for name in [*ours, *receipts.shared, scope.name_of(scope.project_file)]:
         with suppress(InspanError):
-            _remove(_crossing(places.of(name) if name in ours else places.of_shared(name)))
+            remove_tree(_crossing(places.of(name) if name in ours else places.of_shared(name)))
 
 
 def _remove_if_empty(folder: str) -> None:
@@ -264,14 +264,3 @@ def _remove_if_empty(folder: str) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
             raise
-
-
-def _remove(path: str) -> None:
-    try:
-        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-    except FileNotFoundError:
-        return
-    if is_folder:
-        for name in os.listdir(path):
-            _remove(f"{path}/{name}")
-    (os.rmdir if is_folder else os.unlink)(path)
