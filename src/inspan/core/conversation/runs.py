@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
-Item = TypeVar("Item")
+S = TypeVar("S")
 
 _RUN = 64
 
 
 def in_runs(
-    items: Sequence[Item],
+    items: Sequence[S],
     key: str,
-    derive: Callable[[Sequence[Item], int], list[T]],
+    derive: Callable[[Sequence[S], int], list[T]],
     worth_keeping: Callable[[list[T]], bool] | None = None,
 ) -> list[T]:
     """The lists that `derive` makes of each run of the items and of the index where it starts, joined.
