@@ -31,8 +31,9 @@ def replace_file(
         if kept_mode is not None:
             staged.chmod(kept_mode)
         move_over(staged, path)
-    finally:
+    except BaseException:
         staged.unlink(missing_ok=True)
+        raise
 
 
 def move_over(source: str | Path, target: str | Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Container, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -70,20 +71,17 @@ def _survey(
                 if source in ignored:
                     left_out[path] = GIT_IGNORES
                     continue
-                status = entry.stat(follow_symlinks=False)
-                is_junction = getattr(status, "st_reparse_tag", None)  # Windows's other kind of link
-                if entry.is_symlink() or is_junction:
+                if entry.is_symlink() or _is_junction(entry):
                     source = os.path.realpath(source)
                     if reason := _link_fault(source, trail, market, ignored):
                         left_out[path] = reason
                         continue
-                    status = os.stat(source)
-                if stat.S_ISDIR(status.st_mode):
+                if entry.is_dir():
                     pending.append((f"{path}/", (*trail, source)))
                     folders += 1
-                elif stat.S_ISREG(status.st_mode):
-                    found[path] = source, status
-                    size += status.st_size
+                elif entry.is_file():
+                    found[path] = source, entry.stat()
+                    size += entry.stat().st_size
                 else:
                     left_out[path] = "it is neither a file nor a folder"
                 if size > limits.PLUGIN_BYTES:
@@ -91,6 +89,11 @@ def _survey(
                 if max(len(found), folders) > limits.PLUGIN_FILES:
                     raise _too_large(root, f"{limits.PLUGIN_FILES:,} files")
     return found, left_out
+
+
+def _is_junction(entry: os.DirEntry[str]) -> bool:
+    """Windows's other kind of link."""
+    return sys.platform == "win32" and bool(entry.stat(follow_symlinks=False).st_reparse_tag)
 
 
 def is_taken(name: str) -> bool:
