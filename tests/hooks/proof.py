@@ -73,4 +73,4 @@ def check_calls(harness, folder, home, results, text):
 def check_stop(home, text):
     """The hook always says to keep going, and is obeyed once."""
     assert "proof: keep going" in text
-    assert len(events(home, "Stop")) == 2
+    assert len(stops := events(home, "Stop")) == 2, stops

@@ -14,6 +14,7 @@ _MANY, _STALE = 200, 3600
 """Past this many marks, those older than this many seconds are cleared away."""
 _FRESH = 2
 """Seconds for which one run's answer serves another that has the same input."""
+_NAME_LOOKS = 100
 
 
 class RunMark:
@@ -32,7 +33,13 @@ class RunMark:
 
     def race(self, runner: str) -> str:
         """Who came first of two runners. The second clears the mark, so that the next race starts afresh."""
-        return runner if self._create(runner) else self.take() or runner
+        if self._create(runner):
+            return runner
+        for _ in range(_NAME_LOOKS):  # The first makes the file, and only then writes its name.
+            if self._read() != "":
+                break
+            time.sleep(0.005)
+        return self.take() or runner
 
     def _create(self, text: str) -> bool:
         """Makes the file, and returns False if another run had made it."""
@@ -67,10 +74,16 @@ class RunMark:
 
     def take(self) -> str | None:
         """Removes it, and returns its text."""
+        text = self._read()
         try:
-            with open(self._path, "rb") as file:
-                text = os.fsdecode(file.read())
             os.unlink(self._path)
         except OSError:
             return None
         return text
+
+    def _read(self) -> str | None:
+        try:
+            with open(self._path, "rb") as file:
+                return os.fsdecode(file.read())
+        except OSError:
+            return None
