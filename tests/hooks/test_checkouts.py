@@ -233,6 +233,28 @@ def test_a_branch_with_no_project_file_is_not_blocked(team):
     assert fate(team.project, "ls", inherited) == "runs"
 
 
+@pytest.mark.parametrize("command", [["install", "--git-hooks"], ["vendor"]], ids=" ".join)
+def test_a_session_is_not_stuck_when_a_switch_takes_the_dispatcher_away(team, command):
+    team.run(*command)
+    commit(team.project)
+    loaded = entry(team.project)
+    git(team.project, "switch", "-q", "bare")
+    assert not team.has(".inspan/hooks/run") and fate(team.project, "ls", loaded) == "runs"
+    git(team.project, "switch", "-q", "main")
+    assert fate(team.project, "first", loaded) == "denied"
+
+
+def test_only_a_checkout_with_no_project_file_lets_a_loaded_entry_pass(team):
+    loaded = entry(team.project)
+    git(team.project, "init", "-q", "inner")
+    assert fate(team.project / "inner", "first", loaded) == "denied"
+    assert fate(team.market.parent, "ls", loaded) == "blocked"
+    git(team.project, "rm", "-rq", "--cached", ".claude")
+    git(team.project, "clean", "-xfdq")
+    git(team.root, "init", "-q")
+    assert fate(team.project, "ls", loaded) == "blocked"
+
+
 def test_a_worktree_whose_branch_dropped_the_hooks_is_not_blocked_by_inherited_entries(team):
     team.publish(p=plain_plugin("p"))
     tree = worktree(team, "-b", "plain")

@@ -55,6 +55,20 @@ def test_a_harness_that_reads_both_of_claudes_files_fires_each_hook_once(cli, sc
     assert len(starts) == 1, starts
 
 
+@pytest.mark.parametrize(("cli", "folder"), [("codex", "."), ("pi", "app")], indirect=["cli"])
+def test_a_session_goes_to_a_branch_without_plugins_and_back(cli, scratch, folder):
+    root = write(scratch.project, {"app/file": ""})
+    commit(root)
+    git(root, "branch", "bare")
+    scratch.project = write(root / folder, {"inspan.toml": "version = 2\n"})
+    install(scratch, "proof@proofs")
+    commit(root)
+    assert scratch.inspan("install", "--git-hooks")[0] == 0
+    commands = ["git switch bare", "touch harmless", "git switch -", "touch denied-by-exit"]
+    turn = scratch.run(cli, shell(cli, *commands))
+    assert (scratch.project / "harmless").exists() and "the guard exited 3" in turn.results[3], turn.results
+
+
 def test_a_fresh_clone_blocks_and_says_how_to_fix_it(cli, scratch):
     install(scratch, "guard@inspan")
     other = clone(scratch)

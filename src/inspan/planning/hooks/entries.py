@@ -236,10 +236,10 @@ class HookEntries:
         entry_file = None if self._target.user else self.harness.hook_file()
         return powershell_line(state_folder(self._target), self.harness.name, event, failure, entry_file)
 
-    def _start(self, *, for_vendor: bool) -> list[str]:
+    def _start(self, *, for_vendor: bool, climbed: bool = True) -> list[str]:
         """Steps that end the shell, unless the hooks could not be run."""
         start = start_dispatcher(state_folder(self._target), for_vendor=for_vendor)
-        return [start] if self._target.user else [start, *without_install()]
+        return [start] if self._target.user else [start, *without_install(climbed=climbed)]
 
     def _go_to_project(self, plugin: str | None) -> list[str]:
         if self._target.user:
@@ -272,7 +272,7 @@ class HookEntries:
             "harness": self.harness.name,
             "user": self._target.user,
             "up": "/".join(".." for _ in PurePosixPath(path).parts[1:]),
-            "line": "; ".join([*self._start(for_vendor=False), "exit 1"]),
+            "line": "; ".join([*self._start(for_vendor=False, climbed=False), "exit 1"]),
             "state": state_folder(self._target),
             "start": PYTHON_ARGUMENTS,
             "hooked": self.hooked(),

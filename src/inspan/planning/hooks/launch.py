@@ -45,21 +45,26 @@ def start_dispatcher(state: str, *, for_vendor: bool) -> str:
 def climb_to_project(state: str, harness: str, files: Iterable[str]) -> str:
     """Up to the nearest folder with hooks for this harness, installed or only committed in `files`.
 
-    A harness may give a worktree the entries of its main checkout, so a worktree's root ends the search too.
+    An entry may be in use where it is not on disk: a session keeps its entries through a switch of branches,
+    and a worktree may get those of its main checkout. So a checkout's root ends the search too, unless it
+    is a mere folder of another, as after a `git init` there.
     """
     installed = f"[ -f {state}/hooks/{harness}.json ]"
     committed = f'[ -f inspan.toml ] || [ -e .git ] && grep -qs "inspan {harness} " {shlex.join(files)}'
-    worktree = "[ -f .git ] && grep -qs /worktrees/ .git"
-    found = f"{installed} || {{ {committed}; }} || {{ {worktree}; }}"
+    stands_alone = "[ -f inspan.toml ] || grep -qs /worktrees/ .git || ! git -C .. rev-parse 2>/dev/null"
+    found = f"{installed} || {{ {committed}; }} || {{ [ -e .git ] && {{ {stands_alone}; }}; }}"
     return f"until {found}; do [ . -ef .. ] && break; cd -P .. || break; done"
 
 
-def without_install() -> list[str]:
-    """A worktree can install what is approved, and a branch with no project file has no guards."""
+def without_install(*, climbed: bool) -> list[str]:
+    """A worktree can install what is approved, and a branch with no project file has no guards.
+
+    An entry that has `climbed` may have found no project at all, which proves nothing about a branch.
+    """
     script = f'"`git rev-parse --git-common-dir 2>/dev/null`/{WORKTREE_SCRIPT}"'
     return [
         f"[ -f {script} ] && . {script}",
-        "[ -e .git ] && [ ! -f inspan.toml ] && [ ! -f inspan.local.toml ] && exit 0",
+        f"{'[ -e .git ] && ' if climbed else ''}[ ! -f inspan.toml ] && [ ! -f inspan.local.toml ] && exit 0",
     ]
 
 
