@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from inspan.dispatcher.confine import SandboxTerms
 
 _MODULES = ("__init__", "codec", "confine", "git_root", "process", "sandbox_words")
-_START = "import sys; sys.path.append(sys.argv[1]); from sandbox.confine import main; main()"
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); import sandbox; "
+    "sys.path.pop(); "  # Whatever else is in the state folder may have come with a clone.
+    "from sandbox.confine import main; main()"
+)
 
 
 def sandbox_terms(grants: Grants, passed: Iterable[str] = ()) -> "SandboxTerms":

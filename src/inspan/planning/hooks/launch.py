@@ -12,10 +12,12 @@ from inspan.dispatcher.table import NOT_INSTALLED
 
 WORKTREE_SCRIPT = "inspan/worktree"
 """In the Git folder that a repository's worktrees share. `install` leaves it there, and no clone has it."""
+# The state folder leaves the path again: a clone can bring a file there, such as an `msvcrt.py`, which the
+# standard library would try to import.
 _START = (
     "import os, sys; "
     f"sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit({NOT_INSTALLED})); "
-    "sys.path.append(sys.argv[1]); from hooks.main import main; main()"
+    "sys.path.append(sys.argv[1]); import hooks; sys.path.pop(); from hooks.main import main; main()"
 )
 PYTHON_ARGUMENTS = ("-I", "-S", "-c", _START)
 """They start the dispatcher. The state folder comes next."""
