@@ -7,6 +7,9 @@ import sys
 
 import pytest
 
+from inspan.install.installed import installed
+from inspan.install.project.scope import Scope
+from inspan.install.project.trust import Trust
 from tests.harnesses.samples import FLOW, KIT, markdown, vendor
 from tests.hooks.test_checkouts import fate, guard
 from tests.world import EVERY_HARNESS, commit, document, git, plain_plugin, snapshot, write
@@ -139,3 +142,15 @@ def test_files_that_the_project_ignores_are_reported(world):
     world.run("status", code=1)
     git(world.project, "add", "--force", ".agents")
     world.run("status")
+
+
+def test_a_python_agent_takes_no_vendored_plugin_before_install(world):
+    """Only `install` confirms the source that a policy judges. A declared server once opened the way."""
+    world.offer(plain=plain_plugin("plain"))
+    world.add("plain@m", harness="claude")
+    for command in (["mcp", "add", "docs", "https://example.test"], ["vendor"]):
+        world.run(*command)
+    world.become("second")
+    world.run("market", "add", world.market)
+    scope = Scope(world.project, world.home / ".inspan")
+    assert installed(scope, Trust(scope))[1] == ["plain"]

@@ -61,14 +61,15 @@ def installed(scope: Scope, trust: Trust, *, confined: bool = False) -> tuple[li
 
         checkout = Checkout(scope, SyncOptions(offline=True))
         held = {name: source for name, source in live.items() if checkout.live.holds(source)}
-        pins, store = {name: pins[name] for name in pins.keys() - live.keys()}, checkout.store
-        pins |= checkout.live.read(project, held)
+        pins = {name: pins[name] for name in pins.keys() - live.keys()} | checkout.live.read(project, held)
     is_allowed = cache(lambda source: trust.allows(local_source(source, scope.project_file.parent)))
     for name, wanted in sorted(project.plugins.items()):
         pin = pins.get(name)
         sources = (pin.source, project.marketplaces.get(wanted.market, pin.source)) if pin else ()
         allowed = all(map(is_allowed, sources))
-        if pin is None or not allowed or (tree := store.get(pin.digest)) is None:
+        # A checkout's store also has what is vendored, whose source only `install` confirms.
+        holder = checkout.store if checkout and name in live else store
+        if pin is None or not allowed or (tree := holder.get(pin.digest)) is None:
             missing.append(name)
             continue
         if checkout:
