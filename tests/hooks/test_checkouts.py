@@ -212,6 +212,12 @@ def test_an_installed_project_inside_one_that_is_not_blocks(team):
     assert (fate(inner, "ls", entry(outer)), fate(inner, "first", entry(outer))) == ("runs", "denied")
 
 
+def test_a_module_that_came_with_a_clone_is_not_imported(team):
+    planted = f"open({str(team.root / 'ran')!r}, 'w')\nraise ModuleNotFoundError\n"
+    write(team.project, {".inspan/msvcrt.py": planted, ".inspan/_winapi.py": planted})
+    assert fate(team.project, "first") == "denied" and not (team.root / "ran").exists()
+
+
 def test_a_broken_dispatcher_blocks(team):
     (team.project / ".inspan/hooks/decide.py").unlink()
     assert fate(team.project, "ls") == "blocked"
@@ -297,6 +303,7 @@ def test_an_earlier_project_moves_its_entries_and_shows_its_settings(world, firs
     first_release.run("add", "g@m", "--trust", "--harness", "claude,codex,gemini,opencode", cwd=world.project)
     settings = json.loads(world.read(".gemini/settings.json")) | {"theme": "mine"}
     write(world.project, {".gemini/settings.json": settings})
+    assert "Git ignores" not in world.run("status", code=1).text
     world.run("install")
     commit(world.project)
     assert len(json.loads(world.read(".claude/settings.local.json"))["hooks"]["PreToolUse"]) == 1
@@ -355,6 +362,17 @@ def test_removing_the_last_plugin_without_receipts_leaves_nothing(team):
     git(team.project, "clean", "-xfdq")
     team.run("remove", "g")
     assert os.listdir(team.project) == [".git"] and "inspan" not in team.read(".git/info/exclude")
+
+
+@pytest.mark.parametrize("dialect", ["portable"])
+def test_the_project_files_maker_takes_out_what_a_teammate_put_in_it(team):
+    git(team.root, "clone", "-q", "project", "clone")
+    for command in (["install", "--trust"], ["mcp", "add", "docs", "https://example.test"], ["vendor"]):
+        team.run(*command, cwd=team.root / "clone")
+    commit(team.root / "clone")
+    git(team.project, "pull", "-q", team.root / "clone", "main")
+    team.run("remove", "--all")
+    assert os.listdir(team.project) == [".git"]
 
 
 def test_entries_that_the_project_ignores_are_reported(world):

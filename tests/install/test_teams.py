@@ -168,5 +168,5 @@ def test_random_turns_of_two_people_never_conflict_and_leave_nothing(clone, seed
         )
     for person, folder in people.items():
         take_turn(person, "remove", "--all")
-        assert set(os.listdir(folder)) <= {".git", "AGENTS.md", "inspan.toml"}
+        assert set(os.listdir(folder)) == {".git", "AGENTS.md"}
         assert (folder / "AGENTS.md").read_text() == "Ours\n"

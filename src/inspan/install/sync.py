@@ -142,7 +142,9 @@ class Sync:
             )
         if options.thorough or (report.written and not options.dry_run):
             report.waiting = _waiting(planner)
-            lost = lost_to_clones(scope, places, planner.plans, vendored=project.vendor)
+            # Until `install` has rewritten the exclude file, the rule that hides a file may be our own.
+            is_early = options.dry_run and not project.vendor and EXCLUDE in report.written
+            lost = [] if is_early else lost_to_clones(scope, places, planner.plans, vendored=project.vendor)
             if project.vendor and options.thorough:
                 report.problems += lost
             else:

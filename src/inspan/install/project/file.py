@@ -220,8 +220,8 @@ def edit_project(
 
     ours = set(added) if data is not None else {WHOLE_FILE}
     new_file = _NEW_FILE if file == PROJECT_FILE else _NEW_LOCAL_FILE
-    if WHOLE_FILE not in ours and (data or b"").startswith(new_file.partition("\n")[0].encode()):
-        # Another checkout made the file, or `git clean` has taken the receipts.
+    if file == PROJECT_FILE and (data or b"").startswith(new_file.partition("\n")[0].encode()):
+        # Another checkout may have made the file or added to it, and `git clean` takes the receipts.
         markets = {("marketplaces", wanted.market) for wanted in before.plugins.values()}
         ours |= {*every_key(Project()), *markets, *((key,) for key in _SETTINGS)}
     document = TomlDocument(file, new_file if data is None else data.decode())
