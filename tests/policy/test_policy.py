@@ -85,6 +85,11 @@ def test_a_pattern_matches_each_spelling_and_no_lookalike(text, tmp_path):
     assert [each for each in SAME + OTHERS if matches(pattern, of_source(each, tmp_path))] == SAME
 
 
+def test_a_file_url_is_a_pattern_for_its_folder(tmp_path):
+    pattern = parse_pattern((tmp_path / "a b").as_uri(), tmp_path)
+    assert [name for name in ("a b", "c") if matches(pattern, of_source(f"./{name}", tmp_path))] == ["a b"]
+
+
 def test_a_folder_is_where_it_really_is(world, elsewhere):
     (allowed := world.root / "allowed").mkdir()
     (allowed / "link").symlink_to(elsewhere)

@@ -62,7 +62,7 @@ def parse_pattern(text: str, base: Path) -> SourceAddress:
     if "#" in text or "?" in text:
         raise ValueError("a pattern has no #ref, and its only wildcard is *")
     if text.lower().startswith("file://"):
-        return of_folder(unquote(re.sub(r"(?i)^file://[^/]*", "", text)))
+        return of_folder(unquote(re.sub(r"(?i)^file://[^/]*(/(?=\w:))?", "", text)))
     if first in (".", "..", "~") or os.path.isabs(text):
         return of_folder(base / os.path.expanduser(text))
     # One that does not say where fits folders and URLs alike.
