@@ -61,4 +61,5 @@ def _close_if_unused(path: Path) -> None:
 
 
 def _byte(name: str) -> int:
-    return int.from_bytes(sha256(name.encode()).digest()[:7])
+    # Windows must seek to it, and a file system may refuse a place beyond its largest file.
+    return int.from_bytes(sha256(name.encode()).digest()[: 5 if sys.platform == "win32" else 7])
