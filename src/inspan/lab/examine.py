@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 from msgspec import Struct
 
+from inspan.dispatcher.process import NotStarted, find_shell
 from inspan.errors import InspanError
 from inspan.harnesses.base.report import NOT_RUN_NOTE
 from inspan.harnesses.registry import BUILT_IN, HARNESSES, load
@@ -49,6 +50,11 @@ def examine(
 ) -> Examination:
     """Each of `harnesses` must be there to be run. `path` is searched for CLIs in place of `PATH`."""
     cases = read_cases(package.tree)
+    if package.all_hooks or cases:
+        try:
+            find_shell()  # Even a hook that needs none is watched through one.
+        except NotStarted as lack:
+            raise InspanError(f"testing hooks {lack}") from None
     chosen = [each for each in HARNESSES if not harnesses or each in harnesses]
     allow_isolation()
     # Only the pool's threads leave the network.

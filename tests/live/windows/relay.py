@@ -31,8 +31,12 @@ def serve():
     import socketserver
     import subprocess
 
+    drives = {"Z": "", "C": os.path.join(os.environ["WINEPREFIX"], "drive_c")}
+
     def for_linux(text):
-        return re.sub(r"/?\bZ:([\\/].*)", lambda path: path[1].replace("\\", "/"), text)
+        return re.sub(
+            r"/?\b([CZ]):([\\/].*)", lambda path: drives[path[1]] + path[2].replace("\\", "/"), text
+        )
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):

@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
+from tests.host.test_examples import example
 from tests.install.test_other_systems import AS_ON_WINDOWS, FILES, SERVED
 from tests.live.windows import relay
-from tests.world import EVERY_HARNESS, commit, git, write
+from tests.world import EVERY_HARNESS, commit, git, plain_plugin, write
 
 REMOTE = "https://git.example.test/market.git"
 """Git's configuration leads this to a folder."""
@@ -103,3 +104,15 @@ def test_both_systems_commit_the_same_files(world, vendored):
     assert "warning" not in on_windows(world, "install", "--frozen", "--trust")
     assert not git(third, "status", "--porcelain")
     world.run("status")
+
+
+def test_plugin_test_runs_a_plugin_and_says_that_watching_hooks_needs_sh(world):
+    """Its session store is on drive C:, which is a disk, and not in memory as the tests' own folders are."""
+    plugin = write(world.root / "kit", plain_plugin("kit"))
+    assert "1 of 1 run matched" in world.run("plugin", "test", plugin, "--harness", "inspan").out
+    assert "testing hooks needs `sh`" in world.run("plugin", "test", "guard@inspan", code=1).err
+
+
+def test_the_demo_is_guarded(world):
+    out = example("demo.py")
+    assert "denied: guard" in out and "hunter2" not in out
