@@ -1,4 +1,4 @@
-"""Skips a test that needs what this machine lacks, and says what that is. On Linux nothing is skipped.
+"""Skips a test that needs what this machine lacks, and says what that is.
 
 A test is skipped when its own code starts a missing program, or makes a link that cannot be made.
 A need that shows in no such call takes one of the markers. What inspan itself calls never skips a test.
@@ -36,6 +36,8 @@ _HAS_LINKS = _makes_links()
 
 needs_git = pytest.mark.skipif(not _has("git"), reason=_PROGRAMS["git"])
 needs_sh = pytest.mark.skipif(not _has("sh"), reason=_PROGRAMS["sh"])
+needs_node = pytest.mark.skipif(not _has("node"), reason="needs Node")
+needs_powershell = pytest.mark.skipif(not _has("pwsh"), reason="needs PowerShell")
 needs_links = pytest.mark.skipif(not _HAS_LINKS, reason=_LINKS)
 needs_modes = pytest.mark.skipif(WINDOWS, reason="needs Unix file modes")
 needs_fork = pytest.mark.skipif(WINDOWS, reason="needs fork")

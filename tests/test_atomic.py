@@ -4,9 +4,10 @@ import stat
 import pytest
 
 from inspan.atomic import replace_file
+from tests.lacking import needs_modes
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+@needs_modes
 def test_a_file_keeps_its_mode_unless_it_is_private(tmp_path):
     path = tmp_path / "new" / "file"
     replace_file(path, b"1")

@@ -67,7 +67,7 @@ WITH_SESSIONS = [
 ]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="The sessions are those of a POSIX shell.")
+@pytest.mark.skipif(os.name == "nt", reason="needs sh")
 @pytest.mark.parametrize("name", WITH_SESSIONS)
 def test_a_page_shows_what_its_commands_print(name, tmp_path):
     page = ROOT / f"docs/{name}.md"

@@ -27,6 +27,7 @@ from inspan.cli import login as commands
 from inspan.models.auth import browser_login
 from inspan.models.auth.browser_login import sign_in_with_chatgpt
 from tests.access.fakes import id_token, token, write
+from tests.lacking import needs_terminal
 
 RETURN = {"client_id": "mine", "redirect_uri": "http://127.0.0.1:1/back"}
 
@@ -167,7 +168,7 @@ def test_login_reads_a_key_from_stdin_and_logout_removes_it(inspan, home):
     assert "ANTHROPIC_API_KEY is set" in err
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+@needs_terminal
 def test_on_a_terminal_the_key_is_not_echoed(workspace, home):
     ours, theirs = os.openpty()
     command = [sys.executable, "-c", "from inspan.cli import main; main()", "login", "openai"]

@@ -36,6 +36,7 @@ from inspan import (
 )
 from inspan.testing import ScriptedModel
 from tests.access.fakes import Vault, define, key, stored_token, token, write
+from tests.lacking import needs_modes
 
 GATEWAY = "http://gateway.test/v1"
 
@@ -118,7 +119,7 @@ async def test_reading_and_an_idle_logout_create_nothing(store, workspace, home)
     assert not home.exists() and not any(workspace.iterdir())
 
 
-@pytest.mark.skipif(os.name == "nt", reason="POSIX modes")
+@needs_modes
 async def test_the_file_is_0600_from_its_first_byte_and_replaced_whole(store, monkeypatch):
     before = write(store.path, {"google": "g"}).read_bytes()
     seen, real_open = [], os.open

@@ -12,6 +12,7 @@ from inspan.dispatcher.names import NameMap
 from tests.harnesses.samples import marketplace, vendor
 from tests.hooks import kit
 from tests.hooks.test_entries import FILES, Project, shell_call
+from tests.lacking import needs_node
 from tests.world import write
 
 RECORD = 'cat >> "$HOME/seen"; printf %s "$ANSWER"; exit "${CODE:-0}"'
@@ -256,7 +257,7 @@ def test_options_and_secrets_reach_a_handler_and_no_secret_is_written(tmp_path):
         )
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="the plugin's hook needs Node")
+@needs_node
 def test_a_commonjs_guard_denies_in_a_project_of_modules(tmp_path):
     write(tmp_path / "project", {"package.json": {"type": "module"}})
     project = install(tmp_path, kit.FILES)

@@ -17,11 +17,8 @@ from inspan.planning.hooks.launch import PYTHON_ARGUMENTS
 from inspan.testing import call
 from tests.hooks.test_entries import shell_call
 from tests.host.support import play
+from tests.lacking import needs_node, needs_powershell
 from tests.world import plain_plugin
-
-
-def needed(program):
-    return shutil.which(program) or pytest.skip(f"needs {program}")
 
 
 def ask(world, command, payload, folder="."):
@@ -59,8 +56,9 @@ def test_the_guard_judges(world, command, reason):
     assert reason in answer["permissionDecisionReason"] if reason else answer == {}
 
 
+@needs_powershell
 def test_the_powershell_entry_reaches_the_guard_or_blocks(world):
-    pwsh = needed("pwsh")
+    pwsh = shutil.which("pwsh")
     world.add("guard@inspan", harness="copilot")
     [entry] = json.loads(world.read(".github/hooks/inspan.json"))["hooks"]["preToolUse"]
     (world.project / "below").mkdir()
@@ -75,8 +73,9 @@ def test_the_powershell_entry_reaches_the_guard_or_blocks(world):
     assert "inspan install" in answer("ls")["permissionDecisionReason"]
 
 
+@needs_node
 def test_a_bridge_reaches_the_guard_or_blocks(world):
-    node = needed("node")
+    node = shutil.which("node")
     world.add("guard@inspan", harness="pi")
     bridge = world.project / ".pi/extensions/inspan.js"
     call = 'JSON.parse(readFileSync(0, "utf8"))'

@@ -10,7 +10,7 @@ from inspan.testing import ScriptedModel, call
 from tests.harnesses.samples import marketplace
 from tests.hooks import kit, proof
 from tests.host.support import agent_in, cancel_once_running, ends, hook, play, plugin, sent, shell
-from tests.lacking import WINDOWS, needs_sh
+from tests.lacking import WINDOWS, needs_node, needs_sh
 from tests.world import write
 
 
@@ -156,7 +156,8 @@ async def test_a_claude_hooks_answers(world, answer, told):
     assert result.is_error == bool(answer)
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="the plugin's hook needs Node")
+@needs_sh
+@needs_node
 async def test_a_claude_plugin_does_what_it_does_under_claudes_own_loader(world):
     world.run("market", "add", marketplace(world.root / "market", {"kit": kit.FILES}))
     world.add("kit@market", "--prefix", harness="codex")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -12,10 +11,8 @@ from msgspec.structs import replace
 from inspan.harnesses.registry import survey
 from inspan.install import checkout
 from tests.harnesses.samples import vendor
-from tests.lacking import WINDOWS, needs_links, needs_sh
+from tests.lacking import WINDOWS, needs_links, needs_node, needs_sh
 from tests.world import commit, document, snapshot, write
-
-needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 
 PYTHON = {
     "resolved.py": "import sys, pathlib\nsys.path += [str(pathlib.Path(__file__).resolve().parents[3])]",

@@ -155,7 +155,7 @@ def test_a_path_is_fetched_from_when_it_has_a_ref_or_is_bare(world, source):
     assert first in world.read("inspan.lock") and "Of flow" in world.read(".agents/skills/x/SKILL.md")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a name that only Linux allows")
 def test_a_path_that_is_not_utf8_is_refused_by_name(flow):
     (folder := flow.root / os.fsdecode(b"caf\xe9")).mkdir()
     assert "is not UTF-8" in flow.add("flow@m", cwd=folder, code=1).err

@@ -14,6 +14,7 @@ from inspan import InvalidRequestError, SessionLog, SqliteSessions, ToolResult, 
 from inspan.sessions.in_memory import MemoryLog
 from inspan.testing import call
 from tests.core.support import assert_well_formed, scripted
+from tests.lacking import needs_fork
 
 
 def answer(request):
@@ -125,7 +126,7 @@ for count in range(1, {POINTS} + 1):
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+@needs_fork
 async def test_after_kill_9_at_any_point_no_finished_tool_runs_twice(tmp_path, pytestconfig):
     subprocess.run(
         [sys.executable, "-c", KILL_AT_EVERY_POINT, tmp_path], cwd=pytestconfig.rootpath, check=True
