@@ -254,11 +254,11 @@ def _show_deliveries(
         for plugin in plugins:
             for capability in plugin.capabilities:
                 delivery = capability.delivery[harness]
-                notes = [one_line(note) for note in delivery.notes if note != NOT_RUN_NOTE]
+                notes = [note for note in delivery.notes if note != NOT_RUN_NOTE]
                 name = "" if capability.kind == "instructions" else f" {capability.name}"
                 thing = f"{capability.kind}{name} of {plugin.name}"
                 if delivery.route == "unsupported":
-                    why = "; ".join(notes)
+                    why = one_line("; ".join(notes))
                     why = why if why.startswith("skipped: ") else f"unsupported: {why}"
                     lost.setdefault((thing, why), []).append(harness)
                     continue
@@ -283,7 +283,7 @@ def _adaptation(note: str, affected: list[tuple[str, str]]) -> str:
     harnesses = dict.fromkeys(harness for harness, _ in affected)
     things = {thing for _, thing in affected}
     subject = things.pop() if len(things) == 1 else count(len(things), "component")
-    return f"{', '.join(harnesses)}: {subject}: {note}"
+    return f"{', '.join(harnesses)}: {subject}: {one_line(note)}"
 
 
 def _show_paths(report: "Report", write: str, delete: str, *, most: int = _MOST_PATHS) -> None:

@@ -1,6 +1,5 @@
 """add, install, update, remove, status and vendor."""
 
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ import click
 
 from inspan.cli.choices import ask_option, split_assignments
 from inspan.cli.display import ask_approval, ask_folder, show_change, show_status, show_warnings
-from inspan.cli.nested import in_each_project, recursive_option
+from inspan.cli.nested import cover, recursive_option
 from inspan.cli.options import (
     complete_available,
     complete_installed,
@@ -21,7 +20,7 @@ from inspan.cli.options import (
     local_option,
     pause_collector,
 )
-from inspan.cli.output import can_ask, remark, say_json, show_progress
+from inspan.cli.output import can_ask, remark, show_progress
 
 if TYPE_CHECKING:
     from inspan.install.checkout import SyncOptions
@@ -86,12 +85,7 @@ def changes_a_scope(operation: Callable[..., "Report"]) -> Callable[..., None]:
             show_warnings(report)
             return report
 
-        if recursive:
-            in_each_project(scope, run, as_json=as_json, check=False)
-            return
-        report = run(scope)
-        if as_json:
-            say_json(report)
+        cover(scope, run, recursive=recursive, as_json=as_json, check=False)
 
     return command
 
@@ -250,13 +244,7 @@ def status(recursive: bool, user: bool, as_json: bool) -> None:
             show_status(report)
         return report
 
-    if recursive:
-        in_each_project(scope, run, as_json=as_json, check=True)
-        return
-    report = run(scope)
-    if as_json:
-        say_json(report)
-    sys.exit(0 if report.in_step else 1)
+    cover(scope, run, recursive=recursive, as_json=as_json, check=True)
 
 
 @click.command("import")

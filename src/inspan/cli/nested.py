@@ -18,8 +18,22 @@ recursive_option = click.option(
 )
 
 
-def in_each_project(top: "Scope", run: Callable[["Scope"], "Report"], *, as_json: bool, check: bool) -> None:
-    """One that fails does not stop the rest. With `check`, being out of step is a failure."""
+def cover(
+    scope: "Scope", run: Callable[["Scope"], "Report"], *, recursive: bool, as_json: bool, check: bool
+) -> None:
+    """Run a command in one scope, or in each project within. With `check`, being out of step is a failure."""
+    if recursive:
+        _in_each_project(scope, run, as_json=as_json, check=check)
+        return
+    report = run(scope)
+    if as_json:
+        say_json(report)
+    if check and not report.in_step:
+        sys.exit(1)
+
+
+def _in_each_project(top: "Scope", run: Callable[["Scope"], "Report"], *, as_json: bool, check: bool) -> None:
+    """One that fails does not stop the rest."""
     from inspan.install.project.nested import projects_within
     from inspan.install.report import Problem, Report
 
