@@ -402,6 +402,15 @@ def test_a_hook_of_another_dialect_is_asked_in_its_own_words(world, owner, harne
     assert "NOTTHAT" in answer("touch forbidden") and answer("ls") == ""
 
 
+def test_a_hook_that_copilot_takes_from_claudes_settings_is_not_called_native_there(world):
+    adopt(world, OWN | foreign_guard("copilot"), "claude,copilot")
+    [project] = world.run("status", "--json").json["plugins"]
+    hooks = [each["delivery"] for each in project["capabilities"] if each["kind"] == "hook"]
+    assert sorted(each["copilot"]["route"] for each in hooks) == ["adapted", "native"]
+    [claudes] = [each for each in hooks if each["copilot"]["route"] == "adapted"]
+    assert claudes["claude"]["route"] == "native" and "decision: block" in claudes["copilot"]["notes"][0]
+
+
 def test_vendored_copies_are_no_sources_in_a_clone(world):
     adopt(world)
     world.run("vendor", "--trust")

@@ -87,6 +87,13 @@ _HOOKS = HookSupport(
     transcript_lags=True,
     reply_record={"type": "assistant.message"},
     borrowing_signs={"field": "timestamp", "variable": "COPILOT_CLI"},
+    borrowing_losses={
+        "SessionStart": "drops the context that it adds",
+        "UserPromptSubmit": "drops the context that it adds",
+        "PreToolUse": "ignores `decision: block`, and drops the reason that comes with exit code 2",
+        "PostToolUse": "ignores exit code 2, and drops the context that it adds",
+        "Stop": "ignores exit code 2",
+    },
     claude_events=("PermissionRequest", "PreCompact", "SubagentStop", "Notification"),
     starts_in_plugin=True,
     flat_answers=True,

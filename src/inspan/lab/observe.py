@@ -268,7 +268,8 @@ class Observer:
     def _is_replaced(self, hook: VendorHook) -> bool:
         harness = self._cli.recipe.harness
         support = load(harness).hooks
-        return support is not None and carry(self._package, hook, harness, support).way == "replaced"
+        way = support and carry(self._package, hook, harness, support).way
+        return way in ("replaced", "borrowed")
 
     def _is_due(self, hook: Hook | VendorHook) -> bool:
         if isinstance(hook, VendorHook):

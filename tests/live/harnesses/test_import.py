@@ -1,7 +1,10 @@
 """A repository's own files, kept for several harnesses and imported, in each real CLI."""
 
+import json
+
 import pytest
 
+from inspan.harnesses.registry import load
 from tests.harnesses.samples import SERVER
 from tests.install.test_import import foreign_guard
 from tests.live.harnesses.test_delivery import ping, run
@@ -81,3 +84,29 @@ def test_a_guard_written_for_gemini_blocks_elsewhere(cli, scratch):
     )
     assert "NOTTHAT" in turn.results[1], turn.output
     assert (scratch.project / "fine").exists() and not (scratch.project / "forbidden").exists()
+
+
+@pytest.mark.parametrize("cli", ["copilot"], indirect=True)
+def test_copilot_loses_of_claudes_hooks_what_we_say_it_does(cli, scratch):
+    def running(*commands):
+        return [{"hooks": [{"type": "command", "command": each} for each in commands]}]
+
+    def adding(event):
+        answer = {"hookSpecificOutput": {"hookEventName": event, "additionalContext": "LOST"}}
+        return f"touch {event}; echo '{json.dumps(answer)}'"
+
+    objecting = "echo LOST >&2; exit 2"
+    blocking = """echo '{"decision": "block", "reason": "LOST"}'"""
+    hooks = {
+        "SessionStart": running("echo LOST", adding("SessionStart")),
+        "UserPromptSubmit": running("echo LOST", adding("UserPromptSubmit")),
+        "PreToolUse": running(f"case $(cat) in *by-exit*) {objecting};; *) {blocking};; esac"),
+        "PostToolUse": running(objecting, adding("PostToolUse")),
+        "Stop": running(f"[ -e Stop ] && exit 0; touch Stop; {objecting}"),
+    }
+    write(scratch.project, {".claude/settings.json": {"hooks": hooks}})
+    script = [cli.recipe.call("shell", command=f"touch {name}") for name in ("by-exit", "by-answer")]
+    turn = scratch.run(cli, script)
+    made = {each.name for each in scratch.project.glob("[!.]*")}
+    assert made == {"by-answer", *hooks} - {"PreToolUse"} and "LOST" not in turn.text
+    assert hooks.keys() == load("copilot").hooks.borrowing_losses.keys()

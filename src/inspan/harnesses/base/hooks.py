@@ -126,6 +126,8 @@ class HookSupport(Struct, frozen=True, kw_only=True):
     """Other harnesses run its entries too."""
     borrowing_signs: dict[str, str] | None = None
     """If it is one of those: a `field` of its payload, and perhaps a `variable`, that give it away."""
+    borrowing_losses: dict[str, str] = {}
+    """By event, what it makes of the answers when it runs a project's own hook for Claude."""
 
     # Hooks in a vendor's dialect, which get entries of their own.
     dialect: str | None = None

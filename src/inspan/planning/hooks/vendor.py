@@ -38,8 +38,9 @@ _SHELL_PART = (
 
 
 class Carried(Struct, frozen=True):
-    way: Literal["entry", "translated", "replaced", "none"]
-    """It has an entry of its own; or the dispatcher translates it; or its twin in another dialect runs."""
+    way: Literal["entry", "translated", "replaced", "borrowed", "none"]
+    """It has an entry of its own; or the dispatcher translates it; or its twin in another dialect runs;
+    or the harness finds it in another's file."""
     handlers: list[tuple[dict[str, Any], str | None]] = []
     """Each handler's fields, and its shell line. The harness itself runs one with no line."""
     notes: list[str] = []
@@ -47,6 +48,9 @@ class Carried(Struct, frozen=True):
 
 def carry(package: Package, hook: VendorHook, harness: str, hooks: HookSupport) -> Carried:
     if load(harness).reads(package.paths_of(hook)):
+        is_claudes = hook.dialect == COMMON_DIALECT and SPEAKS not in hook.handlers[0]
+        if is_claudes and (loss := hooks.borrowing_losses.get(hook.event)):
+            return Carried("borrowed", notes=[f"the harness runs Claude's hook by itself, but {loss}"])
         return Carried("replaced")
     dialect = hooks.dialect or harness
     if hook.dialect == dialect and SPEAKS not in hook.handlers[0]:
