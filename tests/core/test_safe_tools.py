@@ -63,7 +63,14 @@ async def is_large(call, turn):
 
 
 @pytest.mark.parametrize(
-    "decide", [is_large, lambda call: call.arguments["amount"] > 100, lambda amount: amount > 100]
+    "decide",
+    [
+        is_large,
+        lambda call: call.arguments["amount"] > 100,
+        lambda amount: amount > 100,
+        lambda amount, turn: amount == 900 and turn.depth == 0,
+        lambda call, amount, limit=100: amount > limit,
+    ],
 )
 def test_a_function_decides_which_calls_need_approval(decide):
     assert paying(decide, call("pay", amount=5), call("pay", amount=900)) == ([5], [{"amount": 900}])
@@ -78,5 +85,6 @@ def test_a_broken_function_lets_nothing_run():
     assert paying(lambda call: None, call("pay")) == ([], [{}])
     with pytest.raises(ZeroDivisionError):
         paying(lambda call: 1 / 0, call("pay"))
-    with pytest.raises(ConfigError, match="needs_approval must take"):
-        paying(lambda one, two, three: True)
+    for mistyped in (lambda amuont: amuont == 900, lambda call, cost: cost == 900, lambda **all: bool(all)):
+        with pytest.raises(ConfigError, match="needs_approval must take"):
+            paying(mistyped)

@@ -15,11 +15,14 @@ async def needs_approval(
     """Only `False` from the function spares the question, so that a forgotten `return` lets nothing by."""
     if not callable(decide):
         return bool(decide)
-    if names := _arguments_taken(decide, schema):
-        values = _values(parsed) if isinstance(parsed, partial) else call.arguments
-        answer = decide(**{name: values[name] for name in names if name in values})
-    else:
-        answer = decide(*(call, turn)[: _positions_taken(decide)])
+    values = _values(parsed) if isinstance(parsed, partial) else call.arguments
+    given = {}
+    for name in _names_taken(decide, schema):
+        if name not in schema.get("properties", ()):
+            given[name] = turn if name.lstrip("_") == "turn" else call
+        elif name in values:
+            given[name] = values[name]
+    answer = decide(**given)
     return (await answer if inspect.isawaitable(answer) else answer) is not False
 
 
@@ -27,27 +30,21 @@ def can_decide(decide: object, schema: JsonSchema) -> bool:
     """Whether `needs_approval` would know how to call it."""
     if not callable(decide):
         return True
-    return bool(_arguments_taken(decide, schema)) or _positions_taken(decide) is not None
-
-
-def _arguments_taken(decide: Callable[..., Any], schema: JsonSchema) -> list[str]:
-    """The function's parameters that are the tool's, if it needs no others."""
-    parameters = inspect.signature(decide).parameters
-    names = [name for name in parameters if name in schema.get("properties", ())]
-    return names if _accepts(decide, **dict.fromkeys(names)) else []
-
-
-def _positions_taken(decide: Callable[..., Any]) -> int | None:
-    # The fewest, so that a parameter with a default keeps it. A function that takes the call gets it.
-    return next((count for count in (1, 2, 0) if _accepts(decide, *range(count))), None)
-
-
-def _accepts(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> bool:
+    signature, names = inspect.signature(decide), _names_taken(decide, schema)
     try:
-        inspect.signature(function).bind(*arguments, **keywords)
+        signature.bind(**dict.fromkeys(names))
     except TypeError:
         return False
-    return True
+    return bool(names or not signature.parameters)
+
+
+def _names_taken(decide: Callable[..., Any], schema: JsonSchema) -> list[str]:
+    # Never by position: a mistyped name would get the call, compare unequal to every value, and never ask.
+    return [
+        name
+        for name in inspect.signature(decide).parameters
+        if name in schema.get("properties", ()) or name.lstrip("_") in ("call", "turn", "")
+    ]
 
 
 def _values(run: "partial[Any]") -> dict[str, Any]:

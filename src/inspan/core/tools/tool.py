@@ -98,8 +98,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 
     The options are `name`, `description`, `sequential`, `repeatable`, `ends_turn`, `needs_approval` and
     `when`, which `Tool` describes. `needs_approval` may be a function, sync or async, of some of the tool's
-    parameters, or else of `(call)` or `(call, turn)`.
-    The `Approver` is asked unless it returns `False`.
+    parameters, of `call` and of `turn`, all by name. The `Approver` is asked unless it returns `False`.
     """
     if function is None:
         return partial(tool, **options)
@@ -138,7 +137,8 @@ def tools_by_name(candidates: Iterable[ToolLike], problems: list[str]) -> dict[s
             )
         elif not can_decide(each.needs_approval, each.parameters):
             problems.append(
-                f"tool {each.name}: needs_approval must take some of the tool's parameters, or (call, turn)"
+                f"tool {each.name}: needs_approval must take only parameters named as the tool's, "
+                "or `call` or `turn`"
             )
         elif tools.setdefault(each.name, each) is not each:
             problems.append(f"two tools are named {each.name!r} (rename one with tool(function, name=...))")
