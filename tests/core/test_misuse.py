@@ -2,8 +2,19 @@
 
 import pytest
 
-from inspan import Agent, ConfigError, InspanError, LanguageModel, SessionError, Turn, Use
-from inspan.testing import ScriptedModel
+from inspan import (
+    Agent,
+    Approver,
+    ConfigError,
+    Hooks,
+    InspanError,
+    LanguageModel,
+    SessionError,
+    Turn,
+    Use,
+    tool,
+)
+from inspan.testing import ScriptedModel, call
 from tests.core.support import scripted
 
 
@@ -20,6 +31,27 @@ def test_each_option_of_the_wrong_kind_is_a_problem():
     )
 
 
+def test_a_model_in_the_wrong_place_is_shown_the_right_one():
+    with pytest.raises(ConfigError, match=r"Agent.define\(\[Models"):
+        Agent.define(model="openai:gpt-5.5")
+    with pytest.raises(ConfigError, match=r"give its `\.plugin`"):
+        Agent.define([ScriptedModel()])
+
+
+def test_a_part_of_the_wrong_kind_is_named():
+    class GivesText(Hooks):
+        async def on_prompt(self, message, turn):
+            return "Other words"
+
+    agent, _ = scripted(call("pay"), tools=[tool(lambda: "Paid", name="pay", needs_approval=True)])
+    with pytest.raises(SessionError, match="it is text"):
+        agent.turn_sync("Hi", history=["Hello"])
+    with pytest.raises(TypeError, match="on_prompt must return a UserMessage"):
+        agent.turn_sync("Hi", services=[Use[list[Hooks]]([GivesText()])])
+    with pytest.raises(TypeError, match="Approver must be `async def`"):
+        agent.turn_sync("Hi", services=[Use[Approver](lambda call, reason: True)])
+
+
 def test_an_option_that_is_none_has_its_default(monkeypatch):
     monkeypatch.setenv("FROM_THE_PROCESS", "1")
     agent = Agent.define(env=None, system=None, workspace=None, bindings=None)
@@ -32,7 +64,8 @@ def test_an_option_that_is_none_has_its_default(monkeypatch):
     [
         (["Hi"], {}, TypeError, "must be a string"),
         (" ", {}, SessionError, "the prompt is empty"),
-        ("Hi", {"tool": []}, TypeError, "no option 'tool'"),
+        ("Hi", {"tool": []}, TypeError, "no option 'tool': did you mean tools"),
+        ("Hi", {"temperature": 0}, TypeError, r"give options=RequestOptions\(temperature="),
         ("Hi", {"resumable": True}, SessionError, "needs a `key`"),
         ("Hi", {"output": [int]}, ConfigError, "expected a type"),
         ("Hi", {"tools": ["weather"]}, ConfigError, "expected a function"),

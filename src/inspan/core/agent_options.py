@@ -13,6 +13,11 @@ from inspan.core.turn.running import (
 )
 from inspan.errors import nearest
 
+_FROM_OTHER_SDKS = {
+    "model": 'a model is a plugin: Agent.define([Models(model="provider:id")])',
+    "instructions": "did you mean system?",
+}
+
 
 class AgentOptions(TypedDict, total=False):
     """The keywords of `Agent.define`.
@@ -47,7 +52,8 @@ def usable_options(options: AgentOptions, problems: list[str]) -> AgentOptions:
     usable = {}
     for name, value in options.items():
         if name not in AgentOptions.__annotations__:
-            problems.append(with_hint(f"{name}: no such option", nearest(name, AgentOptions.__annotations__)))
+            hint = _FROM_OTHER_SDKS.get(name) or nearest(name, AgentOptions.__annotations__)
+            problems.append(with_hint(f"{name}: no such option", hint))
         elif value is None:
             continue
         elif isinstance(value, kinds.get(name, object)):

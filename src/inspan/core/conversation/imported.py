@@ -53,6 +53,8 @@ def conversation(items: Iterable[Message | Mapping[str, Any]]) -> tuple[Message,
 
 
 def _from_chat(item: Mapping[str, Any], awaited: list[ToolCall]) -> Message:
+    if isinstance(item, str):
+        raise TypeError('it is text, and not a message such as {"role": "user", "content": ...}')
     role, content = item["role"], item.get("content", item.get("text")) or ""
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     text = "\n".join(part["text"] for part in parts if part["type"] == "text")

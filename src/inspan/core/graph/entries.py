@@ -46,7 +46,9 @@ def instance_of(entry: PluginEntry, problems: list[str]) -> Instance | None:
     if not (isinstance(cls, type) and issubclass(cls, Plugin)):
         if found is not None or target is None:
             what = "nothing" if found is None else getattr(found, "__name__", type(found).__name__)
-            problems.append(f"plugins: expected a Plugin, its name, or an object with `plugin`; got {what}")
+            if isinstance(getattr(found, "plugin", None), Plugin):
+                what += " (give its `.plugin`)"
+            problems.append(f'plugins: expected a Plugin, its name, or {{"plugin": ...}}; got {what}')
         return None
 
     given: dict[str, Any] = asdict(found) if isinstance(found, Plugin) else {}  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Answer the calls of one step: check, rewrite, review, run, record."""
 
 import asyncio
+import inspect
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, Literal
@@ -154,7 +155,10 @@ async def _review(
         # An approver that was given to the turn alone is gone after a resume, but someone does answer.
         return Ask(question) if turn.root.state.decisions else Deny(f"{NOBODY_TO_ASK} {question}".strip())
     async with _asking.setdefault(turn.root, asyncio.Lock()):  # Subagents share their person.
-        answer = await approve(call, question)
+        asked = approve(call, question)
+        if not inspect.isawaitable(asked):
+            raise TypeError("an Approver must be `async def`")
+        answer = await asked
     if isinstance(answer, Pause):
         return Ask(question)
     return None if answer is True else Deny(denial(answer, question))  # "no" is truthy.

@@ -8,6 +8,7 @@ from inspan.core.graph.plugin import Use
 from inspan.core.request_options import RequestOptions
 from inspan.core.tools.tool import ToolLike
 from inspan.core.turn.running import Listener, check_listener
+from inspan.errors import nearest
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -57,7 +58,10 @@ def check_keywords(given: Mapping[str, Any], known: type, what: str) -> None:
     if not given:
         return
     if unknown := given.keys() - known.__annotations__.keys():
-        raise TypeError(f"{what} has no option {', '.join(map(repr, sorted(unknown)))}")
+        name = min(unknown)
+        if name in RequestOptions.__struct_fields__:
+            raise TypeError(f"{what} has no option {name!r}: give options=RequestOptions({name}=...)")
+        raise TypeError(f"{what} has no option {name!r}: {nearest(name, [*known.__annotations__, 'output'])}")
     if (model := given.get("model")) is not None and not (isinstance(model, str) and model):
         raise TypeError('`model` must be a name such as "openai:gpt-5.5"')
     if not isinstance(given.get("options"), RequestOptions | None):

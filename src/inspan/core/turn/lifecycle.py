@@ -125,6 +125,8 @@ async def _starting(turn: Turn, message: UserMessage, key: str | None, resumable
     own = message.text
     for hooks in hooks_of(turn):
         message = await hooks.on_prompt(message, turn) or message
+        if not isinstance(message, UserMessage):
+            raise TypeError(f"on_prompt must return a UserMessage or None, not {type(message).__name__}")
     refuse_empty(message)
     # Only a place, since a hook may have changed the words in order to keep them out of the log.
     start = -1 if own == message.text else message.text.find(own)
