@@ -31,7 +31,15 @@ def test_options_may_come_before_the_command(flow):
 def test_a_url_given_as_a_plugin_is_not_repeated(flow, command):
     flow.add("flow@m")
     ran = flow.run(command, "https://me:SECRET@example.test/plugins.git", code=1)
-    assert "market add" in ran.err and "SECRET" not in ran.text
+    assert "choose from flow" in ran.err and "SECRET" not in ran.text
+
+
+def test_removing_one_skill_names_the_command_that_does_it(flow):
+    flow.add("flow@m", "--prefix")
+    command = re.search("`inspan (.*)`", flow.run("remove", "flow-x", code=1).err)[1]
+    assert flow.has(".agents/skills/flow-x")
+    flow.run(*command.split())
+    assert not flow.has(".agents/skills/flow-x")
 
 
 def test_remove_minds_the_marketplace(flow):

@@ -9,6 +9,14 @@ import click
 from inspan.cli.options import directory_option
 from inspan.errors import nearest
 
+# Other package managers' words, for which the nearest spelling misleads: that of `uninstall` is `install`.
+_ELSEWHERE = {
+    **dict.fromkeys(("uninstall", "rm", "delete"), "remove"),
+    **dict.fromkeys(("list", "ls"), "status"),
+    **dict.fromkeys(("info", "show"), "plugin inspect"),
+    "install": "add",
+}
+
 
 class LazyGroup(click.Group):
     """`modules` gives, by module of this package, the names of its commands."""
@@ -51,4 +59,6 @@ class LazyGroup(click.Group):
             return super().resolve_command(ctx, args)
         if ctx.parent is None and "@" in args[0]:
             return super().resolve_command(ctx, ["add", *args])
-        raise click.UsageError(f"unknown command {args[0]!r}; {nearest(args[0], names)}", ctx)
+        meant = _ELSEWHERE.get(args[0]) if ctx.parent is None or ctx.info_name == "plugin" else None
+        hint = f"did you mean `inspan {meant}`?" if meant else nearest(args[0], names)
+        raise click.UsageError(f"unknown command {args[0]!r}; {hint}", ctx)

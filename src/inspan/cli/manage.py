@@ -152,7 +152,18 @@ def add(
     )
 
 
-@click.command()
+class _Install(click.Command):
+    """In pip and npm, `install` takes a name."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if super().parse_args(ctx, args) and not ctx.resilient_parsing:
+            ctx.fail("install takes no names; `inspan add PLUGIN@MARKET` adds a plugin")
+        return []
+
+
+@click.command(cls=_Install)
 @changes_a_scope
 @click.option("--frozen", is_flag=True, help="Fail rather than change inspan.lock.")
 @click.option(

@@ -22,6 +22,7 @@ from inspan.install.report import Problem, Report
 from inspan.install.sources.markets import BUNDLED_NAME, Market, NotFetched, save_source
 from inspan.install.sync import EmptyPlugins, Sync
 from inspan.install.write.receipts import was_interrupted
+from inspan.planning.naming import read_record
 
 
 @contextmanager
@@ -257,6 +258,9 @@ def _installed(checkout: Checkout, specs: Sequence[str], *, lenient: bool = Fals
     known = checkout.project.plugins.keys() | checkout.pins.keys()
     names = []
     for spec in specs:
+        if is_address(spec):  # Not repeated, since it may hold a password.
+            hint = nearest(spec.rstrip("/").rpartition("/")[2], known)
+            raise InspanError("give an installed plugin's name, not its address", hint=hint)
         name, market = split_spec(spec)
         if "#" in spec:
             raise InspanError(
@@ -265,6 +269,10 @@ def _installed(checkout: Checkout, specs: Sequence[str], *, lenient: bool = Fals
         if name not in known and not lenient:
             other = "without" if checkout.scope.user else "with"
             hint = nearest(name, known) or f"nothing is installed here; try {other} --global"
+            for plugin, pin in checkout.pins.items():
+                for (kind, part), delivered in read_record(pin.names or ()).items():
+                    if delivered == name:
+                        hint = f"`inspan add {plugin} --exclude {kind}:{part}` drops that part of {plugin}"
             raise InspanError(f"{name!r} is not installed", hint=hint)
         if market and (wanted := checkout.project.plugins.get(name)) and wanted.market != market:
             raise InspanError(f"{spec!r} is not installed", hint=f"did you mean {name}@{wanted.market}?")
