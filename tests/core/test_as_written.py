@@ -268,6 +268,9 @@ def test_code_that_would_never_be_run_or_read_as_meant_is_refused():
         type("Late", (Hooks,), {"on_event": listener})
     with pytest.raises(TypeError, match="review_call must be `async def`"):
         type("Hasty", (Hooks,), {"review_call": lambda self, call, turn: Deny()})
+    with pytest.raises(TypeError, match="did you mean review_call"):
+        type("Misspelt", (Hooks,), {"reveiw_call": listener})
+    type("Helped", (Hooks,), {"review_call": listener, "review_calls": listener, "review": listener})
     with pytest.raises(TypeError, match="scope cannot be an option"):
 
         class Scoped(Plugin):

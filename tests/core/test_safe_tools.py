@@ -70,6 +70,9 @@ async def is_large(call, turn):
         lambda amount: amount > 100,
         lambda amount, turn: amount == 900 and turn.depth == 0,
         lambda call, amount, limit=100: amount > limit,
+        lambda tool_call, /: tool_call.arguments["amount"] > 100,
+        lambda *given: given[0].arguments["amount"] > 100,
+        lambda **values: values["amount"] > 100,
     ],
 )
 def test_a_function_decides_which_calls_need_approval(decide):
@@ -85,6 +88,6 @@ def test_a_broken_function_lets_nothing_run():
     assert paying(lambda call: None, call("pay")) == ([], [{}])
     with pytest.raises(ZeroDivisionError):
         paying(lambda call: 1 / 0, call("pay"))
-    for mistyped in (lambda amuont: amuont == 900, lambda call, cost: cost == 900, lambda **all: bool(all)):
+    for mistyped in (lambda amuont: amuont == 900, lambda call, cost: cost == 900, lambda c: c == 900):
         with pytest.raises(ConfigError, match="needs_approval must take"):
             paying(mistyped)

@@ -16,35 +16,41 @@ async def needs_approval(
     if not callable(decide):
         return bool(decide)
     values = _values(parsed) if isinstance(parsed, partial) else call.arguments
-    given = {}
-    for name in _names_taken(decide, schema):
-        if name not in schema.get("properties", ()):
-            given[name] = turn if name.lstrip("_") == "turn" else call
-        elif name in values:
-            given[name] = values[name]
-    answer = decide(**given)
+    given = _given(decide, schema, values, call, turn)
+    answer = decide(*given.args, **given.kwargs)
     return (await answer if inspect.isawaitable(answer) else answer) is not False
 
 
 def can_decide(decide: object, schema: JsonSchema) -> bool:
     """Whether `needs_approval` would know how to call it."""
-    if not callable(decide):
-        return True
-    signature, names = inspect.signature(decide), _names_taken(decide, schema)
     try:
-        signature.bind(**dict.fromkeys(names))
+        if callable(decide):
+            _given(decide, schema, dict.fromkeys(schema.get("properties", ())), None, None)
     except TypeError:
         return False
-    return bool(names or not signature.parameters)
+    return True
 
 
-def _names_taken(decide: Callable[..., Any], schema: JsonSchema) -> list[str]:
-    # Never by position: a mistyped name would get the call, compare unequal to every value, and never ask.
-    return [
-        name
-        for name in inspect.signature(decide).parameters
-        if name in schema.get("properties", ()) or name.lstrip("_") in ("call", "turn", "")
-    ]
+def _given(
+    decide: Callable[..., Any], schema: JsonSchema, values: dict[str, Any], call: object, turn: object
+) -> inspect.BoundArguments:
+    """By name. By position, a mistyped name would get the call, equal no value, and so never ask."""
+    given = inspect.signature(decide).bind_partial()
+    properties = schema.get("properties", ())
+    for name, parameter in given.signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            given.arguments[name] = (call, turn)
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            rest = (each for each in properties if each in values and each not in given.signature.parameters)
+            given.arguments[name] = {each: values[each] for each in rest}
+        elif name in properties and name in values:
+            given.arguments[name] = values[name]
+        elif name not in properties and (word := name.rpartition("_")[2]) in ("call", "turn", ""):
+            given.arguments[name] = turn if word == "turn" else call
+        elif parameter.default is parameter.empty:
+            raise TypeError(f"needs_approval takes {name}, which the call does not have")
+    given.apply_defaults()
+    return given
 
 
 def _values(run: "partial[Any]") -> dict[str, Any]:

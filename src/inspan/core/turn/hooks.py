@@ -74,12 +74,14 @@ class Hooks:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name, method in vars(cls).items():
-            if name[0] != "_" and name in vars(Hooks) and inspect.isfunction(method):
-                is_async = inspect.iscoroutinefunction(method) or inspect.iscoroutinefunction(
-                    inspect.unwrap(method)
-                )
-                if is_async == (name == "on_event"):
-                    raise TypeError(f"{cls.__name__}.{name} must be `{'def' if is_async else 'async def'}`")
+            if name[0] == "_" or not inspect.isfunction(method):
+                continue
+            if name not in vars(Hooks):
+                _refuse_misspelling(cls, name)
+                continue
+            is_async = any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method))))
+            if is_async == (name == "on_event"):
+                raise TypeError(f"{cls.__name__}.{name} must be `{'def' if is_async else 'async def'}`")
 
     async def on_prompt(self, message: UserMessage, turn: Turn) -> UserMessage | None:
         """Another prompt to store and send."""
@@ -111,6 +113,15 @@ class Hooks:
 
     def on_event(self, event: Event, turn: Turn) -> None:
         """Sees every event. It must not block."""
+
+
+def _refuse_misspelling(cls: type[Hooks], name: str) -> None:
+    """A guard under a wrong name would never run."""
+    from difflib import get_close_matches
+
+    unused = [hook for hook, method in vars(Hooks).items() if getattr(cls, hook) is method]
+    if close := get_close_matches(name, unused, n=1, cutoff=0.9):
+        raise TypeError(f"{cls.__name__}.{name} is no hook: did you mean {close[0]}?")
 
 
 def hooks_of(turn: Turn) -> Sequence[Hooks]:
