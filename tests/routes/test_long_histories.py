@@ -66,3 +66,27 @@ def test_a_long_history_keeps_no_copy_of_an_image(route):
         assert tracemalloc.get_traced_memory()[0] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_sliding_window_keeps_no_copy_of_each_place_it_has_been(route):
+    messages = [kind(f"{n:2000}") for n in range(200) for kind in (UserMessage, AssistantMessage)]
+    tracemalloc.start()
+    try:
+        for end in range(1, len(messages), 2):
+            written(messages[:end][-101:], *route)
+        assert tracemalloc.get_traced_memory()[0] < 3 * 2000 * len(messages)
+    finally:
+        tracemalloc.stop()
+
+
+def test_messages_that_sessions_share_keep_none_of_theirs_alive():
+    shared = [UserMessage("An example"), AssistantMessage("Its answer")]
+    tracemalloc.start()
+    try:
+        own = [kind(f"{n:2000}") for n in range(100) for kind in (UserMessage, AssistantMessage)]
+        written(shared + own, "chat", set())
+        del own
+        assert tracemalloc.get_traced_memory()[0] < 100_000
+    finally:
+        tracemalloc.stop()

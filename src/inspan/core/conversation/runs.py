@@ -17,17 +17,21 @@ def in_runs(
 ) -> list[T]:
     """The lists that `derive` makes of each run of the items and of the index where it starts, joined.
 
-    A run's list is kept in the `__dict__` of the item before the run, so it may depend on that item too.
+    A run's list may depend on the item before the run too. It is kept in the `__dict__` of the item after the
+    run, so that a start which sessions share keeps none of them alive.
     """
     if len(items) <= _RUN:
         return derive(items, 0)
-    joined = derive(items[:1], 0)
-    for start in range(1, len(items), _RUN):
-        run, notes = items[start : start + _RUN], items[start - 1].__dict__
-        source, derived = notes.get(key, (None, []))
-        if source != (start, run):  # Quick, since equal items are nearly always the same objects.
-            derived = derive(run, start)
+    joined, start = [], 0
+    for end in range(_RUN, len(items), _RUN):
+        notes, source = items[end].__dict__, (start, items[max(start - 1, 0) : end])
+        kept, derived = notes.get(key, (None, []))
+        if kept != source:  # Quick, since equal items are nearly always the same objects.
+            for item in items[start + 1 : end + 1]:  # Or a sliding window would leave a copy on every item.
+                item.__dict__.pop(key, None)
+            derived = derive(items[start:end], start)
             if worth_keeping is None or worth_keeping(derived):
-                notes[key] = (start, run), derived
+                notes[key] = source, derived
         joined += derived
-    return joined
+        start = end
+    return joined + derive(items[start:], start)
