@@ -348,3 +348,49 @@ async def test_a_reply_that_keeps_coming_has_no_time_limit(vendor, monkeypatch):
             pieces.put_nowait(b"more")
             assert await anext(call.chunks()) == b"more"
         pieces.put_nowait(b"")
+
+
+@asynccontextmanager
+async def stalling(before=lambda: None):
+    """A server that sends the headers of its answer and no more."""
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(http("200 OK", "x")[:-1])
+        before()
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server, asyncio.timeout(20):
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+async def test_closing_a_transport_ends_a_reply_that_is_being_read():
+    ours = AiohttpTransport(env={})
+    async with stalling() as url:
+        for _ in range(2):
+            async with ours.request("GET", url, headers={}) as call:
+                async with ours:
+                    reading = asyncio.create_task(read_start(call))
+                    await asyncio.sleep(0)
+                with pytest.raises(TransportError, match="closed"):
+                    await reading
+
+
+async def test_a_call_is_still_watched_when_its_headers_come_at_the_last_moment(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("inspan.models.net.aiohttp_transport.monotonic", lambda: clock[0])
+
+    def watch_later():
+        clock[0] += 1000
+        ours._watchdog.cancel()
+        ours._watchdog = asyncio.get_running_loop().call_later(0, ours._watch)
+
+    async with (
+        stalling(watch_later) as url,
+        AiohttpTransport(env={}) as ours,
+        ours.request("GET", url, headers={}) as call,
+    ):
+        watch_later()
+        with pytest.raises(TransportError, match="nothing arrived"):
+            await read_start(call)

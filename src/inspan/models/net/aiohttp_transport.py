@@ -74,6 +74,8 @@ class AiohttpTransport:
         if pool := self._pool:
             self._pool, self._slots = None, asyncio.Semaphore(connection_limit())
             self._watchdog.cancel()
+            for call in self._open:  # aiohttp would leave whoever reads a body waiting for ever.
+                call.fail_body(ValueError("the transport was closed"))
             await pool.close()
 
     def request(
@@ -93,11 +95,10 @@ class AiohttpTransport:
     def _watch(self) -> None:
         """One timer for all calls. aiohttp's `sock_read` makes a new one for every chunk."""
         now, wait = monotonic(), float(SILENCE_SECONDS)
-        for call in list(self._open):
+        for call in self._open:
             if (left := call.heard + SILENCE_SECONDS - now) > 0:
                 wait = min(wait, left)
             else:
-                self._open.remove(call)
                 call.give_up()
         # In no turn's context, which the timer would keep alive.
         self._watchdog = asyncio.get_running_loop().call_later(wait, self._watch, context=Context())
@@ -202,10 +203,13 @@ class _AiohttpCall:
         self._slots.release()
 
     def give_up(self) -> None:
-        if self._awaiting_headers:
+        self.fail_body(TimeoutError())
+        if self._awaiting_headers and not self._awaiting_headers.expired():
             self._awaiting_headers.reschedule(0)
-        else:
-            self._response.content.set_exception(TimeoutError())
+
+    def fail_body(self, error: Exception) -> None:
+        if not (self._awaiting_headers or self.has_arrived):
+            self._response.content.set_exception(error)
 
     @property
     def has_arrived(self) -> bool:
