@@ -14,6 +14,7 @@ from inspan import (
     MalformedReplyError,
     ModelReply,
     OutputError,
+    StepUsage,
     TextDelta,
     TokenUsage,
     ToolCall,
@@ -213,6 +214,20 @@ async def test_a_failure_withdraws_its_text_and_stores_none_of_it():
     assert [event.type for event in seen] == ["turn.started", "text.delta", "text.withdrawn", "turn.ended"]
     assert (seen[-1].outcome, seen[-1].reason) == ("failed", "TransientError: overloaded")
     assert [message.text for message in model.requests[0].messages] == ["one", "two"]
+
+
+async def test_text_is_withdrawn_though_something_was_recorded_while_it_streamed():
+    class Breaks:
+        async def generate(self, request, emit):
+            emit(TextDelta("Half"))
+            await Turn.current().record(StepUsage(1, TokenUsage(input_tokens=5), discarded=True))
+            raise TransientError("overloaded")
+
+    seen = []
+    async with scripted()[0] as agent:
+        with pytest.raises(TransientError):
+            await agent.turn("one", services=[Use[LanguageModel](Breaks())], on_event=seen.append)
+    assert [event.type for event in seen[1:-1]] == ["text.delta", "step.usage", "text.withdrawn"]
 
 
 async def test_a_failure_is_not_lost_by_a_reader_that_stops_at_the_end():

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from inspan.core.conversation.usage import TokenUsage
 from inspan.core.errors import OutputError
 from inspan.core.graph.plugin import Use
 from inspan.core.graph.services import Services
+from inspan.core.model import Delta
 from inspan.core.request_options import NO_OPTIONS, RequestOptions
 from inspan.core.tools.output import Output
 from inspan.core.tools.signature import Ambient
@@ -39,6 +40,8 @@ NO_OUTPUT: Any = None  # mypy takes `A | B` for a type only where the parameter 
 
 SystemPrompt = str | Callable[["Turn"], str | Awaitable[str]]
 Listener = Callable[[Event], object]
+
+_DELTAS = frozenset(get_args(Delta))
 
 logger = logging.getLogger("inspan")
 current_turn: ContextVar["Turn | None"] = ContextVar("current_turn", default=None)
@@ -136,7 +139,7 @@ class Turn(Ambient):
         self.output = setup.output
         self.parent = setup.parent
         self.depth: int = setup.parent.depth + 1 if setup.parent else 0
-        self.last_published: Event | None = None
+        self.last_delta: Event | None = None
         self.validated: dict[tuple[int, str | None], Any] = {}  # Answers, by their step and call.
 
     @staticmethod
@@ -224,7 +227,8 @@ class Turn(Ambient):
 
     def publish(self, event: Event) -> None:
         """Tell the turn's listeners, and store nothing."""
-        self.last_published = event
+        if type(event) in _DELTAS:
+            self.last_delta = event
         for listener in self.setup.listeners:
             try:
                 listener(event)

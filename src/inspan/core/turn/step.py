@@ -9,16 +9,7 @@ from inspan.core.conversation.images import illustrated, within_limits
 from inspan.core.conversation.messages import AssistantMessage
 from inspan.core.conversation.records import ImagesOmitted, StepReplied, StepUsage
 from inspan.core.errors import ContextOverflowError, ImageRefusedError
-from inspan.core.model import (
-    ArgumentsDelta,
-    Delta,
-    LanguageModel,
-    ModelReply,
-    ModelRequest,
-    ReasoningDelta,
-    TextDelta,
-    Withdrawn,
-)
+from inspan.core.model import Delta, LanguageModel, ModelReply, ModelRequest, Withdrawn
 from inspan.core.turn.calls import offered_tools
 from inspan.core.turn.hooks import Deny, Hooks, hooks_of
 from inspan.core.turn.running import Memory, Turn
@@ -68,13 +59,14 @@ async def _ask(turn: Turn, held: list[Delta] | None) -> ModelReply:
         )
         for hooks in hooks_of(turn):
             request = await hooks.rewrite_request(request, turn) or request
+        turn.last_delta = None
         try:
             try:
                 return await model.generate(request, turn.publish if held is None else held.append)
             except BaseException as error:
                 if held:
                     held.clear()
-                elif isinstance(turn.last_published, TextDelta | ReasoningDelta | ArgumentsDelta):
+                elif turn.last_delta and not isinstance(turn.last_delta, Withdrawn):
                     turn.publish(Withdrawn(str(error) or "cancelled"))
                 raise
         except ContextOverflowError:
