@@ -128,6 +128,11 @@ def test_the_built_in_harness_needs_only_the_tree():
         ("import '../missing'; cd ../..; a/../y", None),
         ("${CLAUDE_PLUGIN_ROOT}/a $PLUGIN_ROOT", f"{ROOT}/.inspan/plugins/p/a {ROOT}/.inspan/plugins/p"),
         ("${CLAUDE_SKILL_DIR}/a", f"{ROOT}/.agents/skills/x/a"),
+        ("${CLAUDE_SKILL_DIR}/../../docs/$n.md", f"{ROOT}/.inspan/plugins/p/docs/$n.md"),
+        ('cd "${CLAUDE_SKILL_DIR}"/../.. && ls', f'cd "{ROOT}/.inspan/plugins/p" && ls'),
+        ("In <this skill's folder>/../../docs.", f"In {ROOT}/.inspan/plugins/p/docs."),
+        ("{baseDir}/../y/SKILL.md", f"{ROOT}/.agents/skills/y/SKILL.md"),
+        ("<rootDir>/../../docs $SKILL_DIR/../absent $SKILL_DIR/../../../docs", None),
         ("$PLUGIN_ROOTS ${SKILL_DIR}", None),
         ("mcp__plugin_p_db__query", "mcp__db__query"),
     ],
@@ -145,6 +150,25 @@ def test_references_follow(written, delivered):
     planned = Planned(vendor("p", files), others=[other])
     assert planned.document(".agents/skills/x/SKILL.md")[1] == (delivered or written)
     assert planned.files[".agents/skills/x/more.md"].decode() == (delivered or written)
+
+
+@pytest.mark.parametrize("way", ["run.sh", "../../tools/run.sh", "../y/run.sh"])
+def test_a_command_is_allowed_as_the_page_spells_it_and_is_there(way):
+    command = f"${{CLAUDE_SKILL_DIR}}/{way}"
+    files = {
+        "skills/x/SKILL.md": skill(command, **{"allowed-tools": f"Bash({command} *)"}),
+        "skills/y/SKILL.md": skill(name="y"),
+        **dict.fromkeys(("skills/x/run.sh", "skills/y/run.sh", "tools/run.sh"), "true"),
+    }
+    planned = Planned(vendor("p", files))
+    fields, body = planned.document(".agents/skills/x/SKILL.md")
+    assert fields["allowed-tools"] == f"Bash({body} *)"
+    assert body.removeprefix(f"{ROOT}/") in planned.files
+
+
+def test_a_way_up_from_a_skill_keeps_the_plugins_folder():
+    files = {"skills/x/SKILL.md": skill("ROOT=$SKILL_DIR/../.."), "README.md": "Read me."}
+    assert ".inspan/plugins/p/README.md" in Planned(vendor("p", files)).files
 
 
 def test_a_plan_names_the_plugins_that_it_looked_for():

@@ -22,6 +22,9 @@ _IN_PATHS = _IN_NAMES + b"/@+"
 _LONGEST_PATH = 256
 _SERVER = rb"mcp__[\w-]+?(?=__|(?![\w-]))"
 _PARENT = rb"\.\./(?<![\w./}-]...)[\w./@+-]*"
+# Such as `${CLAUDE_SKILL_DIR}/../../scripts` or `<base directory>/..`, up to the first name on the way down.
+_ABOVE = rb"""(\$\w+|\$?\{[\w-]+\}|<[\w' -]+>)("?)/(\.\.(?:/\.\.)*(?:/[\w.@+-]*\w)?)"""
+_SKILL_FOLDER = rb"(?i)skill(?!s)|(?<![a-z])base[ _-]?dir"
 _VARIABLE = (
     rb"\$(\{)?(?:CLAUDE_|CURSOR_|COPILOT_)?(PLUGIN_ROOT|PLUGIN_DATA|(?<=CLAUDE_)SKILL_DIR|extensionPath)"
     rb"""(?(1)\}|\b)(?="?(/[\w./@+-]*)?)"""
@@ -79,6 +82,8 @@ class References:
         """
         if place is not None and self._nested and b"SKILL.md" in text:
             text = re.sub(_SKILL_FILE, lambda found: self._skill_file(found, source), text)
+        if b"/.." in text:
+            text = re.sub(_ABOVE, lambda found: self._above_skill(found, source, place), text)
         if b"../" in text:
             text = re.sub(_PARENT, lambda found: self._parent(found[0], source, place, shared, linked), text)
         return self._follow_names(text, place, shared)
@@ -188,13 +193,7 @@ class References:
         path = written.rstrip(b"./").decode()  # Whatever ends the sentence stays as it is.
         if not path or (inside := self._inside(path, source)) is None:
             return written
-        there = f"{self._root}/{inside}"
-        if place is not None:
-            for folder, delivered in self.skill_folders.items():
-                if f"{inside}/".startswith(folder):
-                    there = (delivered + delivered_as(inside[len(folder) :])).rstrip("/")
-        if there == f"{self._root}/{inside}":
-            self._visited.add(inside)
+        there = self._visit(inside, place)
         # In a home, skills are also reached through links at another depth, so only siblings stay relative.
         is_near = not self._target.user or there.startswith(SKILLS)
         if linked and place is not None:
@@ -204,6 +203,27 @@ class References:
         elif not shared:
             there = self._target.absolute(there)
         return there.encode() + written[len(path) :]
+
+    def _above_skill(self, found: re.Match[bytes], source: str, place: str | None) -> bytes:
+        """What lies above a delivered skill is not its plugin."""
+        folder = next(filter(source.startswith, self.skill_folders), None)
+        if folder and re.search(_SKILL_FOLDER, found[1]):
+            inside = posixpath.normpath(folder + found[3].decode())
+            if inside == "." or inside in self._package.tree.places:
+                there = posixpath.normpath(self._visit(inside, place))
+                return self._target.absolute(there).encode() + found[2]
+        return found[0]
+
+    def _visit(self, inside: str, place: str | None) -> str:
+        """Where the reader of `place` finds a file or folder of the tree."""
+        there = f"{self._root}/{inside}"
+        if place is not None:
+            for folder, delivered in self.skill_folders.items():
+                if f"{inside}/".startswith(folder):
+                    there = (delivered + delivered_as(inside[len(folder) :])).rstrip("/")
+        if there == f"{self._root}/{inside}":
+            self._visited.add(inside)
+        return there
 
     def _inside(self, path: str, source: str) -> str | None:
         """Where a path in the file `source` leads: from that file, or else from the folder of its skill."""

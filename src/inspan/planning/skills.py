@@ -35,7 +35,8 @@ def ready(
     path = f"{SKILLS}/{name}"
     description = short_description(str(references.follow_value(skill.description, skill.file)))
     linked = layout.is_linked(skill)
-    body = references.follow(skill.body.lstrip("\n").encode(), skill.file, f"{path}/SKILL.md", linked=linked)
+    page = f"{path}/SKILL.md"
+    body = references.follow(skill.body.lstrip("\n").encode(), skill.file, page, linked=linked)
 
     files = {}
     for inside, file in package.files_of(skill).items():
@@ -45,7 +46,7 @@ def ready(
         if inside.endswith(".md"):
             file = file.with_data(references.follow(file.data, source, f"{path}/{inside}", linked=linked))
         files[delivered_as(inside)] = file
-    fields = {"name": name, "description": description, **fields_of(skill, references), **extra}
+    fields = {"name": name, "description": description, **fields_of(skill, references, page), **extra}
     folder, addition = layout.skill_folder(skill, path, files)
     body += addition.encode()
     files = {**folder.files, "SKILL.md": File(document(fields, body))}
@@ -93,7 +94,7 @@ def _names_a_file(body: str) -> bool:
     return bool(re.search(_FILE, body) and re.search(_FILE, re.sub(_CODE, "", body)))
 
 
-def fields_of(skill: Skill, references: References) -> dict[str, object]:
+def fields_of(skill: Skill, references: References, page: str | None = None) -> dict[str, object]:
     written = skill.frontmatter
     fields: dict[str, object] = {key: written[key] for key in _TEXTS if isinstance(written.get(key), str)}
     fields |= {key: references.follow_value(written[key], skill.file) for key in _VALUES if key in written}
@@ -103,6 +104,6 @@ def fields_of(skill: Skill, references: References) -> dict[str, object]:
         fields["agent"] = references.follow_value(references.sibling("agent", agent), skill.file)
     if isinstance(metadata := written.get("metadata"), dict):
         fields["metadata"] = {k: v if isinstance(v, str) else quoted(v) for k, v in metadata.items()}
-    if skill.allowed_tools:
-        fields["allowed-tools"] = references.follow_value(", ".join(skill.allowed_tools), skill.file)
+    if tools := ", ".join(skill.allowed_tools):  # A command is allowed only as the page spells it.
+        fields["allowed-tools"] = references.follow(tools.encode(), skill.file, page).decode()
     return fields | policy_fields(skill)
