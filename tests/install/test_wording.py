@@ -42,6 +42,17 @@ def test_removing_one_skill_names_the_command_that_does_it(flow):
     assert not flow.has(".agents/skills/flow-x")
 
 
+def test_a_plugin_of_the_other_scope_is_pointed_to(flow):
+    flow.add("flow@m")
+    flow.add("guard@inspan", "--global")
+    assert "try with --global" in flow.run("remove", "guard", code=1).err
+    assert "try without --global" in flow.run("remove", "flow", "--global", code=1).err
+
+
+def test_a_harness_after_a_space_is_not_looked_for_among_plugins(flow):
+    assert "put commas" in flow.run("add", "flow@m", "--harness", "claude", "codex", code=1).err
+
+
 def test_remove_minds_the_marketplace(flow):
     flow.add("flow@m")
     assert "did you mean flow@m?" in flow.run("remove", "flow@other", code=1).err

@@ -169,7 +169,8 @@ def _market_with(checkout: Checkout, name: str) -> str:
     if not markets:
         known = {plugin for catalog in catalogs.values() for plugin in catalog.entries}
         unread = "".join(f"\n{each.message}" for each in opened.values() if isinstance(each, Forbidden))
-        raise InspanError(f"no marketplace has a plugin {name!r}{unread}", hint=nearest(name, known))
+        hint = "put commas between the names after --harness" if name in HARNESSES else nearest(name, known)
+        raise InspanError(f"no marketplace has a plugin {name!r}{unread}", hint=hint)
     return markets[0]
 
 

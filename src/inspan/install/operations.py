@@ -268,7 +268,7 @@ def _installed(checkout: Checkout, specs: Sequence[str], *, lenient: bool = Fals
             )
         if name not in known and not lenient:
             other = "without" if checkout.scope.user else "with"
-            hint = nearest(name, known) or f"nothing is installed here; try {other} --global"
+            hint = f"{nearest(name, known) or 'nothing is installed here'} (or try {other} --global)"
             for plugin, pin in checkout.pins.items():
                 for (kind, part), delivered in read_record(pin.names or ()).items():
                     if delivered == name:

@@ -296,7 +296,7 @@ class Harness:
 
     def refusal(self, kind: str) -> str | None:
         """Why it cannot have a part of this kind, of those that only some vendors have."""
-        return None if kind in self.extra_kinds else "it takes no such part from a plugin"
+        return None if kind in self.extra_kinds else "the harness has no place for this kind of part"
 
     def extras(self, package: Package, parts: Sequence[ReadyExtra]) -> Given:
         """All of a plugin's parts for which it has no `refusal`."""
