@@ -37,6 +37,7 @@ from inspan.install.write.changes import Changes, Differ
 from inspan.install.write.places import Places
 from inspan.install.write.receipts import Receipts
 from inspan.packages.model import Package
+from inspan.packages.tree import Tree
 
 _ONE_MACHINES = ("receipts.json", "local.lock", "data", "backups", "hooks/__pycache__")
 
@@ -163,6 +164,14 @@ class Checkout:
             return pin
         self.warnings.append(f"the locked copy of {name} is not on this machine, so this inspan's is taken")
         return current
+
+    def tree_if_obtainable(self, name: str, pin: Pin) -> Tree | None:
+        if not pin.digest:
+            return None
+        try:
+            return self.sources.tree(name, pin)
+        except InspanError:
+            return None
 
     def load(self, project: Project, name: str, pin: Pin) -> Package:
         from inspan.packages.read import read_package

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,32 +10,25 @@ from msgspec.structs import replace
 from inspan.errors import InspanError
 from inspan.harnesses.registry import HARNESSES, load
 from inspan.install.admission import Admission
+from inspan.install.arrivals import adopt_committed, adopt_locked
 from inspan.install.checkout import Checkout
 from inspan.install.choices import Assignments, require_options, with_choices
 from inspan.install.dependencies import Resolver
-from inspan.install.disk import read_if_present
 from inspan.install.git_scripts import WORKTREE, remove_script, write_script
 from inspan.install.plan_cache import DISPATCH, PlanCache
-from inspan.install.project.file import Project, Wanted
+from inspan.install.project.file import Project
 from inspan.install.project.layers import shared_part
 from inspan.install.project.lock import ITS_OWN_FILES, Pin
 from inspan.install.project.repository import EXCLUDE
 from inspan.install.project.scope import LOCK_FILE, PROJECT_FILE, exclusive_lock
 from inspan.install.report import PluginReport, Problem, Report, changed_files, describe
 from inspan.install.settled import note_path, settle
-from inspan.install.sharing import (
-    adopt_committed_hooks,
-    adopt_unwanted_hooks,
-    harnesses_of,
-    lost_to_clones,
-    state_files,
-)
+from inspan.install.sharing import harnesses_of, lost_to_clones, state_files
 from inspan.install.write.apply import apply, recover, tidy
 from inspan.install.write.changes import Changes, Rewrite
 from inspan.install.write.places import Places
-from inspan.install.write.receipts import Receipts, adopt, load_receipts, was_interrupted
+from inspan.install.write.receipts import Receipts, load_receipts, was_interrupted
 from inspan.packages.guards import broken_guard
-from inspan.packages.tree import Tree
 from inspan.planning.naming import read_record
 from inspan.version import __version__
 
@@ -106,8 +99,8 @@ class Sync:
         if not options.dry_run:
             recover(scope, places)
         live = {name: pin for name, pin in pins.items() if pin.live}
-        self._adopt_locked(project, pins, places, receipts)
-        self._adopt_committed(live, planner, places, receipts)
+        adopt_locked(self._checkout, project, pins, places, receipts)
+        adopt_committed(self._checkout, live, planner, places, receipts)
         with ExitStack() as held:
             if not options.dry_run:
                 if places.repository:  # Its worktrees share the exclude file and the approvals.
@@ -273,78 +266,6 @@ class Sync:
         planner.remember()
         return scope.name_of(backups) if backups else None
 
-    def _adopt_committed(
-        self, live: dict[str, Pin], planner: PlanCache, places: Places, receipts: Receipts
-    ) -> None:
-        """Recognise the hook entries, and the copies of the repository's own files, that others committed."""
-        scope = self._scope
-        for name, pin in live.items():
-            if name in self._locked and name not in receipts.plugins:
-                adopt(receipts, places, [], self._checkout.live.earlier_entries(pin, planner.plans[name]))
-        if self._before.vendor and (locked := self._locked.keys() & live.keys()):
-            from inspan.install.vendoring import adopt_copies
-
-            copied = [plan for name, plan in planner.plans.items() if name in (*locked, DISPATCH)]
-            adopt_copies(scope, places, receipts, copied)
-        if DISPATCH in planner.plans and not scope.user:
-            adopt_committed_hooks(scope, places, receipts, planner.plans[DISPATCH])
-        adopt_unwanted_hooks(scope, places, receipts, planner.plans.get(DISPATCH))
-
-    def _adopt_locked(
-        self, project: Project, pins: dict[str, Pin], places: Places, receipts: Receipts
-    ) -> None:
-        """Recognise what came with a clone or a pull, when a command leaves it behind before `install`."""
-        before, earlier = self._before, dict(self._locked)
-        for name, pin in self._locked.items():
-            with suppress(InspanError):
-                earlier |= self._checkout.live.read(before, {name: pin.source}) if pin.live else {}
-        left = [
-            name
-            for name, pin in earlier.items()
-            if receipts.plugins.get(name) != pin.digest
-            and (pins.get(name), project.plugins.get(name), project.harnesses, project.vendor)
-            != (pin, before.plugins.get(name), before.harnesses, before.vendor)
-        ]
-        if project.windows != before.windows:
-            left = list(earlier)
-        if not left:
-            return
-        locked = {name: pin for name, pin in earlier.items() if name not in left or self._tree(name, pin)}
-        self._warnings += [
-            f"the locked files of {name} cannot be had, so its entries in shared files count as yours"
-            for name in self._locked.keys() - locked.keys()
-        ]
-        plugins = {
-            name: before.plugins.get(name, Wanted("", prefix=pin.prefix or pin.names is None))
-            for name, pin in locked.items()
-        }
-        inherited = frozenset(name for name, pin in locked.items() if pin.names is None)
-        harnesses = harnesses_of(self._scope, before.harnesses)
-        with suppress(InspanError):  # What was never deliverable has left nothing.
-            was = Project(plugins=plugins, inherited=inherited, vendor=before.vendor, windows=before.windows)
-            plans = self._checkout.plan(
-                was, locked, harnesses, as_committed=not self._scope.user
-            ).plans.values()
-            state = self._scope.name_of(self._scope.state) + "/"
-            owned = [
-                thing
-                for plan in plans
-                for thing in plan.owned
-                if thing.shared or not thing.path.startswith(state)
-            ]
-            entries = [entry for plan in plans for entry in plan.entries]
-            if places.repository and EXCLUDE not in receipts.shared:  # It outlives a `git clean`.
-                entries += places.repository.excluded(read_if_present(places.of_shared(EXCLUDE)) or b"")
-            adopt(receipts, places, owned, entries)
-
-    def _tree(self, name: str, pin: Pin) -> Tree | None:
-        if not pin.digest:
-            return None
-        try:
-            return self._checkout.sources.tree(name, pin)
-        except InspanError:
-            return None
-
     def _record(self, project: Project, pins: dict[str, Pin], places: Places, changes: Changes) -> None:
         """Add the project file and the lock to the changes."""
         changes.receipts.plugins = {name: pin.digest for name, pin in pins.items()}
@@ -370,7 +291,10 @@ class Sync:
         relocked = old is not None and old.digest != pin.digest and not pin.live
         if relocked or delivered not in (None, pin.digest):
             plugin.state = "updated"
-            earlier = self._tree(name, old) if old and relocked else self._checkout.store.get(delivered or "")
+            if old and relocked:
+                earlier = self._checkout.tree_if_obtainable(name, old)
+            else:
+                earlier = self._checkout.store.get(delivered or "")
             if earlier:
                 now = self._checkout.sources.tree(name, pin)
                 plugin.changes = changed_files(earlier, now, with_diffs=self._options.diffs)
