@@ -22,15 +22,20 @@ def git_root(folder: str) -> str | None:
     return next((above for above in upward(folder) if is_git_root(above)), None)
 
 
+def git_folder(top: str) -> str:
+    """A checkout's own Git folder: its `.git`, or the one that a file of that name points to."""
+    if not os.path.isfile(entry := f"{top}/.git"):
+        return entry
+    with open(entry, "rb") as file:
+        return os.path.join(top, os.fsdecode(file.read().removeprefix(b"gitdir:").strip()))
+
+
 def index_version(folder: str) -> tuple[int, int] | None:
     """What changes whenever Git writes its index for the checkout around a folder."""
     if (top := git_root(folder)) is None:
         return None
     try:
-        if os.path.isfile(git := f"{top}/.git"):
-            with open(git, "rb") as file:
-                git = os.path.join(top, os.fsdecode(file.read().removeprefix(b"gitdir:").strip()))
-        index = os.stat(f"{git}/index")
+        index = os.stat(f"{git_folder(top)}/index")
     except OSError:
         return None
     return index.st_ino, index.st_ctime_ns

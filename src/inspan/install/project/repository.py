@@ -9,6 +9,7 @@ from typing import Self
 from msgspec import Struct
 
 from inspan.approvals import git_root
+from inspan.dispatcher.git_root import git_folder
 from inspan.harnesses.base.artifacts import Region
 from inspan.install.write.owned import folders_above
 
@@ -30,7 +31,7 @@ class Repository(Struct, frozen=True):
             return None
         folder, worktree = top / ".git", ""
         if folder.is_file():
-            folder = top / folder.read_text("utf-8", "replace").removeprefix("gitdir:").strip()
+            folder = Path(git_folder(str(top)))
             if not (folder / "HEAD").is_file():
                 return None
             if (common := folder / "commondir").is_file():
